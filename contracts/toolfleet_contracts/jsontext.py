@@ -1,0 +1,57 @@
+"""JSON text to values and back, with no value changed on the way."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import pydantic_core
+
+MAX_DEPTH = 64
+
+
+class JsonError(ValueError):
+    """The text is not JSON that can be read exactly. The message gives the cause and never quotes the text."""
+
+
+class TooDeep(JsonError):
+    def __init__(self, max_depth: int) -> None:
+        super().__init__(f"is nested more than {max_depth} levels deep")
+
+
+def loads(text: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
+    """Parse one JSON value. Integers stay exact at any size; NaN and infinities are refused."""
+    try:
+        if isinstance(text, bytes):
+            text = text.decode()
+        value = pydantic_core.from_json(text.removeprefix("\ufeff"), allow_inf_nan=False, cache_strings="keys")
+    except UnicodeDecodeError as error:
+        raise JsonError(f"is not UTF-8: {error.reason} at byte {error.start}") from None
+    except (ValueError, TypeError) as error:
+        if "recursion limit" in str(error):
+            raise TooDeep(max_depth) from None
+        raise JsonError(f"is not valid JSON: {error}") from None
+    _check((value,), max_depth, max_depth)
+    return value
+
+
+def _check(values: Iterable[Any], room: int, max_depth: int) -> None:
+    for value in values:
+        kind = type(value)
+        if kind is str:
+            continue
+        if kind is dict or kind is list:
+            if not room:
+                raise TooDeep(max_depth)
+            _check(value.values() if kind is dict else value, room - 1, max_depth)
+        elif kind is float and math.isinf(value):
+            raise JsonError("holds a number too large for a 64-bit float")
+
+
+def dumps(value: Any) -> bytes:
+    """Write a value that `loads` could have returned. Unlike orjson, this takes integers past 64 bits."""
+    return pydantic_core.to_json(value)
+
+
+def pointer(path: Iterable[str | int]) -> str:
+    """The JSON Pointer of a path, with `/` for the whole."""
+    return "/" + "/".join(str(step).replace("~", "~0").replace("/", "~1") for step in path)

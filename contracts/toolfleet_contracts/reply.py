@@ -1,0 +1,95 @@
+"""The reply: an ok or error result, final or not."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from toolfleet_contracts.words import Name, Trust
+
+
+class Issue(BaseModel):
+    """One problem with a request or its arguments."""
+
+    model_config = ConfigDict(strict=True, frozen=True, use_attribute_docstrings=True)
+
+    path: str
+    """A JSON Pointer, with `/` for the whole."""
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
+class Image(BaseModel):
+    """A picture for the model to look at."""
+
+    model_config = ConfigDict(strict=True, frozen=True, use_attribute_docstrings=True)
+
+    media_type: str
+    data: str
+    """Base64."""
+
+
+class EffectRecord(BaseModel):
+    """Something that a tool says it changed."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    type: str
+    resource: str
+    reversible: bool = False
+
+
+class Reply(BaseModel):
+    """An answer to one request. Replies come duplicated and in any order: match on tenant, id and request_id."""
+
+    model_config = ConfigDict(
+        strict=True,
+        use_attribute_docstrings=True,
+        json_schema_extra={
+            "if": {"properties": {"ok": {"const": False}}},
+            "then": {"required": ["error"], "properties": {"error": {"type": "string"}}},
+        },
+    )
+
+    v: int = 1
+    id: Name
+    request_id: Name
+    tenant: Name
+    tool: str = ""
+    """Empty only when an invalid request named no tool that could be read."""
+    call_id: str | None = None
+    final: bool
+    ok: bool
+    content: Any = None
+    """The tool's result, raw. Wrap it before a model sees it, unless `trust` is `trusted`."""
+    trust: Trust = "untrusted"
+    replayed: bool = False
+    """The answer came from the ledger: no handler ran for this delivery."""
+    truncated: bool = False
+    """The tool succeeded, but its result was too large or not JSON, so `content` is cut or described."""
+    images: list[Image] = []
+    effects: list[EffectRecord] = []
+    summary: str | None = None
+    """The tool's own one-line account of what it did."""
+    error: str | None = None
+    """An error code. Tolerate codes that you do not know."""
+    kind: str | None = None
+    """For `failed`: `backend`, `transport` or `other`."""
+    detail: str | None = None
+    issues: list[Issue] = []
+    retryable: bool = False
+    """The same `id` with a new `request_id` is safe and may succeed."""
+    retry_after_ms: int | None = None
+    attempts: int | None = None
+    duration_ms: float | None = None
+
+    @model_validator(mode="after")
+    def _errors_have_a_code(self) -> Self:
+        if not self.ok and self.error is None:
+            raise ValueError("a reply that is not ok needs an error code")
+        return self
+
+    def outranks(self, other: "Reply") -> bool:
+        """Whether this reply says more than another to the same request: definite, then unknown, then not final."""
+        return (self.final, self.error != "outcome_unknown") > (other.final, other.error != "outcome_unknown")
