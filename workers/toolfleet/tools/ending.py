@@ -1,0 +1,99 @@
+"""What the way a handler ended means for its call. No I/O."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from toolfleet.tools.errors import ToolError
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.problems import issue_at
+from toolfleet.tools.tool import Tool
+
+
+@dataclass(slots=True)
+class Returned:
+    value: Any
+
+
+@dataclass(slots=True)
+class Raised:
+    error: BaseException
+
+
+@dataclass(slots=True)
+class TimedOut:
+    seconds: float
+    started: bool
+
+
+@dataclass(slots=True)
+class Cancelled:
+    started: bool
+
+
+Ending = Returned | Raised | TimedOut | Cancelled
+
+
+def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, max_bytes: int) -> Outcome:
+    """The outcome of an attempt of `tool`."""
+    if isinstance(ending, Returned):
+        return Outcome.success(ending.value, tool.trust, attempts, duration_ms, max_bytes)
+    error = partial(Outcome.of_error, attempts=attempts, duration_ms=duration_ms)
+
+    def unknown(what: str, *, transient: bool = False, unexpected: bool = False) -> Outcome:
+        detail = f"it is not known whether the call took effect: {what}"
+        return error(
+            "unknown", "outcome_unknown", detail, retryable=tool.idempotent, transient=transient, unexpected=unexpected
+        )
+
+    match ending:
+        case Cancelled(started=False):
+            return Outcome.refusal("cancelled", "the call was cancelled before it started")
+        case Cancelled():
+            what = "the call was cancelled while it ran"
+            return unknown(what) if tool.effectful else error("failure", "cancelled", what)
+        case TimedOut(seconds, started):
+            what = f"the tool did not {'finish' if started else 'start'} within {seconds:.3g} s"
+            if not tool.effectful:
+                return error("failure", "timeout", what, retryable=True, transient=True)
+            return unknown(what, transient=True) if started else Outcome.failure("transport", what)
+        case Raised(ToolError() as failure):
+            kind, what = failure.kind, failure.message
+            transport = kind == "transport"
+            harmless = kind in ("invalid_arguments", "other") if failure.applied is None else not failure.applied
+            if tool.effectful and not harmless:
+                return unknown(what, transient=transport)
+            if kind == "invalid_arguments":
+                issue = issue_at(failure.path, what)
+                return error("failure", "invalid_arguments", str(issue), issues=[issue])
+            if kind == "cancelled":
+                return error("failure", "cancelled", what)
+            return error("failure", "failed", what, kind=kind, retryable=transport, transient=transport)
+        case _:
+            what = "the tool failed unexpectedly"
+            if tool.effectful:
+                return unknown(what, unexpected=True)
+            return error("failure", "failed", what, kind="other", unexpected=True)
+
+
+def verdict_of(ending: Ending) -> Outcome | None:
+    """What the end of a tool's own check means. None lets the call go on; a check never has an effect."""
+    match ending:
+        case Returned(None | True):
+            return None
+        case Returned(False):
+            return Outcome.invalid_arguments([issue_at("/", "was refused by the tool's own check")])
+        case Returned(str(message)):
+            return Outcome.invalid_arguments([issue_at("/", message)])
+        case Raised(ToolError(kind="invalid_arguments" | "other") as failure):
+            return Outcome.invalid_arguments([issue_at(failure.path, failure.message)])
+        case Raised(ToolError(kind="backend" | "transport") as failure):
+            return Outcome.failure(failure.kind, failure.message)
+        case Cancelled() | Raised(ToolError()):
+            return Outcome.refusal("cancelled", "the call was cancelled before it started")
+        case TimedOut(seconds):
+            return Outcome.failure("transport", f"the tool's check did not finish within {seconds:.3g} s")
+        case _:
+            return Outcome.of_error(
+                "failure", "failed", "the tool's check failed unexpectedly", kind="other", unexpected=True
+            )

@@ -1,0 +1,251 @@
+"""Running handlers so that the answer comes on time, whatever they do."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+import structlog
+
+from toolfleet.tools.context import ToolContext
+from toolfleet.tools.ending import Cancelled, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
+from toolfleet.tools.errors import ToolError
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.signature import Handler
+from toolfleet.tools.threads import Job, Threads
+from toolfleet.tools.tool import Tool
+from toolfleet.tools.validation import Checked
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Runner:
+    """Starts attempts on the running loop.
+
+    A tool takes no new attempts while `max_stuck` of its handlers still run `grace` seconds after they were told to
+    stop. The grace keeps a burst of timeouts that are cleaning up properly from closing the tool.
+    """
+
+    def __init__(self, max_threads: int, *, max_stuck: int = 100, grace: float = 1.0) -> None:
+        self._threads = Threads(max_threads)
+        self._max_stuck = max_stuck
+        self._grace = grace
+        self._live: set[_Run[Any]] = set()  # also keeps their tasks from being collected
+        self._stuck: dict[str, dict[_Run[Any], float]] = {}  # by tool, oldest first
+        self._closed = False
+
+    @property
+    def stuck(self) -> int:
+        """How many handlers still run after their timeout or cancellation."""
+        return sum(map(len, self._stuck.values()))
+
+    async def check(self, tool: Tool, checked: Checked, ctx: ToolContext) -> Outcome | None:
+        """Run the tool's own check. None means that the call may go on."""
+        if tool.check is None:
+            return None
+        run = _Check(self, tool, ctx, tool.timeout)
+        run._launch(tool.check, checked.bound)
+        try:
+            return await run.outcome
+        finally:
+            run.cancel()
+
+    def start(self, tool: Tool, checked: Checked, ctx: ToolContext, timeout: float, max_bytes: int) -> "Attempt":
+        attempt = Attempt(self, tool, ctx, timeout)
+        attempt._max_bytes = max_bytes
+        attempt._launch(tool.handler, checked.bound)
+        return attempt
+
+    async def close(self) -> None:
+        """Cancel what still runs and give async handlers the grace to clean up. Threads are not waited for."""
+        self._closed = True
+        self._threads.close()  # first, so that cancelling one job does not start the next
+        for run in list(self._live):
+            run.cancel()
+        if tasks := [run._task for run in self._live if run._task is not None]:
+            await asyncio.wait(tasks, timeout=self._grace)
+
+    def _why_not(self, tool: Tool) -> str | None:
+        if self._closed:
+            return "the worker is shutting down"
+        stuck = self._stuck.get(tool.name)
+        if stuck is not None and len(stuck) >= self._max_stuck:
+            since = next(islice(stuck.values(), self._max_stuck - 1, None))
+            if time.monotonic() - since >= self._grace:
+                return "too many earlier calls of this tool are stuck; try again later"
+        return None
+
+
+class _Run(Generic[T]):
+    """One start of a user's function. Every method runs on the event loop."""
+
+    __slots__ = (
+        "_began",
+        "_ctx",
+        "_interruption",
+        "_job",
+        "_runner",
+        "_started",
+        "_task",
+        "_timeout",
+        "_timer",
+        "_tool",
+        "late",
+        "outcome",
+    )
+
+    def __init__(self, runner: Runner, tool: Tool, ctx: ToolContext, timeout: float) -> None:
+        self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.late: asyncio.Future[T] | None = None
+        self._runner = runner
+        self._tool = tool
+        self._ctx = ctx
+        self._timeout = timeout
+        self._began = time.monotonic()
+        self._started = False
+        self._interruption: Ending | None = None
+        self._timer: asyncio.TimerHandle | None = None  # set for as long as `outcome` is open
+        self._task: asyncio.Task[None] | None = None
+        self._job: Job | None = None
+
+    def cancel(self) -> None:
+        """Resolve `outcome` as a cancellation, unless it is resolved already."""
+        self._interrupt(Cancelled)
+
+    def _judge(self, ending: Ending) -> T:
+        raise NotImplementedError
+
+    def _launch(self, handler: Handler, bound: Any) -> None:
+        if (reason := self._runner._why_not(self._tool)) is not None:
+            self._resolve(self.outcome, Raised(ToolError(reason, "transport", applied=False)))
+            return
+        if self._timeout <= 0:
+            self._resolve(self.outcome, TimedOut(0, started=False))
+            return
+        loop = self.outcome.get_loop()
+        self._ctx._begin(self._timeout)
+        self._runner._live.add(self)
+        self._timer = loop.call_later(self._timeout, self._time_out)
+        call = partial(handler.call, self._ctx, bound)
+        if handler.is_async:
+            self._task = loop.create_task(self._await(call))
+        else:
+            self._job = Job(call, self._thread_ended)
+            self._runner._threads.submit(self._job)
+
+    async def _await(self, call: Callable[[], Any]) -> None:
+        if self._interruption is not None and not self._started:
+            return
+        self._started = True
+        ending: Ending
+        try:
+            value = await call()
+            while inspect.iscoroutine(value):  # a forgotten `await`: its work has not been done yet
+                value = await value
+            ending = Returned(value)
+        except GeneratorExit:
+            raise  # the loop is gone
+        except BaseException as error:  # SystemExit would otherwise stop the whole loop
+            ending = Raised(error)
+        self._ended(ending)
+
+    def _thread_ended(self, ending: Ending) -> None:
+        self._job = None
+        if not (isinstance(ending, Returned) and inspect.isawaitable(awaitable := ending.value)):
+            self._ended(ending)
+        elif self._interruption is None:
+            # A plain decorator around an async function: the work is still to do.
+            self._started = True
+            self._task = self.outcome.get_loop().create_task(self._await(lambda: awaitable))
+        else:
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            self._ended(self._interruption)
+
+    def _time_out(self) -> None:
+        self._interrupt(partial(TimedOut, self._timeout))
+
+    def _interrupt(self, how: Callable[[bool], Ending]) -> None:
+        if self._timer is None:
+            return
+        self._timer.cancel()
+        self._timer = None
+        started = self._started if self._job is None else self._runner._threads.abandon(self._job)
+        self._interruption = how(started)
+        self._ctx._cancel()
+        if started:
+            self.late = self.outcome.get_loop().create_future()
+            self._runner._stuck.setdefault(self._tool.name, {})[self] = time.monotonic()
+            if self._task is not None:
+                # Deferred, because a task cancelled before its first step never reports its end.
+                self.outcome.get_loop().call_soon(self._task.cancel)
+        else:
+            self._runner._live.discard(self)
+        self._resolve(self.outcome, self._interruption)
+
+    def _ended(self, ending: Ending) -> None:
+        self._runner._live.discard(self)
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+            self._resolve(self.outcome, ending)
+        elif self.late is not None and self._interruption is not None:
+            stuck = self._runner._stuck[self._tool.name]
+            del stuck[self]
+            if not stuck:
+                del self._runner._stuck[self._tool.name]
+            obeyed = isinstance(ending, Raised) and isinstance(ending.error, asyncio.CancelledError)
+            self._resolve(self.late, self._interruption if obeyed else ending)
+
+    def _resolve(self, future: "asyncio.Future[T]", ending: Ending) -> None:
+        try:
+            judged = self._judge(ending)
+        except BaseException as error:  # results and exceptions are users' objects, with code of their own
+            self._log(error)
+            judged = self._judge(_stand_in(ending))
+        if not future.done():  # whoever awaited it may have been cancelled
+            future.set_result(judged)
+        if isinstance(ending, Raised):
+            self._log(ending.error)
+
+    def _log(self, error: BaseException) -> None:
+        call = {"tool": self._tool.name, "tenant": self._ctx.tenant, "id": self._ctx.id}
+        if not isinstance(error, ToolError):
+            log.error("tool raised an unexpected exception", **call, exc_info=error)
+        elif error.__cause__ is not None or error.__context__ is not None:
+            log.warning("tool failed", **call, exc_info=error)
+
+
+def _stand_in(ending: Ending) -> Ending:
+    if isinstance(ending, Returned):
+        return Returned(object())  # described in the reply, which stays ok
+    return Raised(RuntimeError())
+
+
+class Attempt(_Run[Outcome]):
+    """One start of a tool's handler.
+
+    `outcome` is resolved on time. If that was by timeout or cancellation while the handler still ran, `late` is set
+    first, and is resolved with how the handler really ended.
+    """
+
+    __slots__ = ("_max_bytes",)
+    _max_bytes: int
+
+    def _judge(self, ending: Ending) -> Outcome:
+        duration_ms = int((time.monotonic() - self._began) * 1e6) / 1000
+        return outcome_of(self._tool, ending, self._ctx.attempt, duration_ms, self._max_bytes)
+
+
+class _Check(_Run[Outcome | None]):
+    __slots__ = ()
+
+    def _judge(self, ending: Ending) -> Outcome | None:
+        verdict = verdict_of(ending)
+        if verdict is not None and verdict.unexpected and isinstance(ending, Returned):
+            self._log(TypeError(f"a check returns None, a bool or a message, not {type(ending.value).__name__}"))
+        return verdict

@@ -1,0 +1,193 @@
+"""From a user's function to a schema, and to a uniform way of calling it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Annotated, Any, NotRequired, get_args, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, Field
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
+
+from toolfleet.tools.context import ToolContext
+from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.typed import TypedValidator
+from toolfleet.tools.validation import Validator
+
+Function = Callable[..., Any]
+
+
+@dataclass(slots=True)
+class Handler:
+    call: Callable[[ToolContext, Any], Any]
+    """Takes the context and the bound arguments."""
+    is_async: bool
+
+
+@dataclass(slots=True)
+class Parts:
+    handler: Handler
+    check: Handler | None
+    validator: Validator
+    description: str
+
+
+def from_schema(function: Function, schema: Any, check: Function | None) -> Parts:
+    """The parts of a tool whose handler and check take `(ctx, arguments)`."""
+    validator = TypedValidator(schema) if _is_model(schema) else Validator(schema)
+    _require_object(validator)
+    return Parts(
+        _positional(function, "the handler"),
+        None if check is None else _positional(check, "the check"),
+        validator,
+        _read_docstring(function)[0] or validator.schema.get("description", ""),
+    )
+
+
+def from_function(function: Function, check: Function | None) -> Parts:
+    """The parts of a tool whose parameters are its arguments."""
+    parameters = _signature(function, "the handler").parameters
+    hints = {name: _hint(function, parameter) for name, parameter in parameters.items()}
+    contexts = [name for name, hint in hints.items() if _is_context(hint)]
+    names = [name for name in hints if name not in contexts]
+    description, notes = _read_docstring(function)
+    model = names[0] if len(names) == 1 and _is_model(hints[names[0]]) else None
+    if model is not None:
+        validator = TypedValidator(hints[model])
+        _require_object(validator)
+    else:
+        fields = {name: _field(hints[name], parameters[name].default) for name in names}
+        validator = TypedValidator(TypedDict("Arguments", fields))  # type: ignore[operator]
+        for name, schema in validator.schema["properties"].items():
+            if name in notes:
+                schema.setdefault("description", notes[name])
+    return Parts(
+        _by_keyword(function, contexts, model),
+        None if check is None else _check_by_keyword(check, contexts, names, model),
+        validator,
+        description or validator.schema.get("description", ""),
+    )
+
+
+def hook(function: Function) -> Function:
+    try:
+        _signature(function, "a hook").bind()
+    except TypeError:
+        raise DefinitionError("a startup or shutdown hook takes no arguments; remove its parameters") from None
+    return function
+
+
+def _by_keyword(function: Function, contexts: list[str], model: str | None) -> Handler:
+    def call(ctx: ToolContext, bound: Any) -> Any:
+        arguments = bound if model is None else {model: bound}
+        return function(**arguments, **dict.fromkeys(contexts, ctx)) if contexts else function(**arguments)
+
+    return Handler(call, _is_async(function))
+
+
+def _check_by_keyword(check: Function, contexts: list[str], names: list[str], model: str | None) -> Handler:
+    """A check takes any of the handler's parameters, by name."""
+    wanted: list[str] = []
+    own_contexts = []
+    for name, parameter in _signature(check, "the check").parameters.items():
+        by_name = parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            wanted = names
+        elif by_name and name in names:
+            wanted.append(name)
+        elif by_name and (name in (*contexts, "ctx") or parameter.annotation in (ToolContext, "ToolContext")):
+            own_contexts.append(name)
+        elif parameter.default is Parameter.empty:
+            raise DefinitionError(f"the check takes {name!r}; it can take, by name: {', '.join(['ctx', *names])}")
+
+    def call(ctx: ToolContext, bound: Any) -> Any:
+        arguments = {name: bound[name] if model is None else bound for name in wanted}
+        return check(**arguments, **dict.fromkeys(own_contexts, ctx))
+
+    return Handler(call, _is_async(check))
+
+
+def _positional(function: Function, role: str) -> Handler:
+    try:
+        _signature(function, role).bind(None, None)
+    except TypeError:
+        raise DefinitionError(f"{role} has the wrong parameters; make it take (ctx, arguments)") from None
+    return Handler(function, _is_async(function))
+
+
+def _signature(function: Function, role: str) -> inspect.Signature:
+    if not callable(function):
+        raise DefinitionError(f"{role} is a {type(function).__name__}; pass a function")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DefinitionError(f"{role} is a generator, whose body would never run; use return instead of yield")
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        raise DefinitionError(f"{role} has no signature to read; wrap it in a function of your own") from None
+
+
+def _hint(function: Function, parameter: Parameter) -> Any:
+    name = parameter.name
+    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        raise DefinitionError(f"{name!r} is variadic; name each parameter, or use add() with a JSON Schema")
+    if parameter.kind is Parameter.POSITIONAL_ONLY:
+        raise DefinitionError(f"{name!r} is positional-only, but arguments are passed by name; remove the /")
+    if parameter.annotation is Parameter.empty:
+        example = "ToolContext" if name == "ctx" else "str"
+        raise DefinitionError(f"{name!r} has no type annotation; add one, such as `{name}: {example}`")
+    inner = _innermost(function)
+    namespace = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+    try:
+        # One at a time, so that a return type imported only for type checkers does no harm.
+        holder = SimpleNamespace(__annotations__={name: parameter.annotation})
+        return get_type_hints(holder, namespace, include_extras=True)[name]
+    except Exception as error:
+        raise DefinitionError(
+            f"the type of {name!r} cannot be resolved ({error}); define or import it at the top of the module"
+        ) from error
+
+
+def _field(hint: Any, default: Any) -> Any:
+    if default is Parameter.empty:
+        return hint
+    info = default if isinstance(default, FieldInfo) else Field(default=default)
+    return Annotated[hint, info] if info.is_required() else NotRequired[Annotated[hint, info]]
+
+
+def _read_docstring(function: Function) -> tuple[str, dict[str, str]]:
+    """The description, and the notes on parameters."""
+    parsed = docstring_parser.parse(inspect.getdoc(_innermost(function)) or "")
+    separator = "\n\n" if parsed.blank_after_short_description else "\n"
+    description = separator.join(filter(None, (parsed.short_description, parsed.long_description)))
+    return description, {
+        note.arg_name: " ".join(note.description.split()) for note in parsed.params if note.description
+    }
+
+
+def _require_object(validator: Validator) -> None:
+    kind = validator.schema.get("type", "object")
+    if "object" not in (kind if isinstance(kind, list) else [kind]):
+        raise DefinitionError('arguments are always an object; give the schema "type": "object" and properties')
+
+
+def _innermost(function: Function) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.unwrap(function)
+
+
+def _is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _is_context(hint: Any) -> bool:
+    return hint is ToolContext or ToolContext in get_args(hint)
+
+
+def _is_model(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, BaseModel)

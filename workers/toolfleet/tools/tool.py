@@ -1,0 +1,76 @@
+"""A tool, and the options that define one."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Required, TypedDict, get_args
+
+from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.signature import Handler
+from toolfleet.tools.validation import Checked, Validator
+from toolfleet_contracts import Effect, Trust, jsontext
+
+RESERVED_PREFIX = "toolfleet_"
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class Options(TypedDict, total=False):
+    effect: Required[Effect]
+    """What the tool does to the world. It has no default."""
+    description: str | None
+    """What the model reads. The docstring, when not given."""
+    timeout: float
+    """Seconds for one attempt."""
+    idempotent: bool
+    """Running a call twice does no more than running it once."""
+    trust: Trust
+    """The trust of a plain return value."""
+    check: Callable[..., Any] | None
+    """Rules that a schema cannot express."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    effect: Effect
+    timeout: float = 10
+    idempotent: bool = False
+    trust: Trust = "untrusted"
+    check: Handler | None = None
+    handler: Handler
+    validator: Validator
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise DefinitionError(
+                "model providers refuse this name; use 1 to 64 ASCII letters, digits, _ or -, "
+                "starting with a letter or _"
+            )
+        if self.effect not in get_args(Effect):
+            raise DefinitionError(f"effect is {self.effect!r}; use one of {', '.join(get_args(Effect))}")
+        if self.trust not in get_args(Trust):
+            raise DefinitionError(f"trust is {self.trust!r}; use one of {', '.join(get_args(Trust))}")
+        if type(self.timeout) not in (int, float) or not 0 < self.timeout < math.inf:
+            raise DefinitionError(f"timeout is {self.timeout!r}; use a finite number of seconds above 0")
+        if not isinstance(self.idempotent, bool):
+            raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
+        if not isinstance(self.description, str):
+            raise DefinitionError(f"description is {self.description!r}; use text")
+
+    @property
+    def effectful(self) -> bool:
+        return self.effect != "read"
+
+    @property
+    def guarded(self) -> bool:
+        return self.effect != "read" and not self.idempotent
+
+    @property
+    def input_schema(self) -> dict[str, Any]:
+        return self.validator.schema
+
+    def validate(self, value: dict[str, Any], max_depth: int = jsontext.MAX_DEPTH) -> Checked:
+        """Never raises, and never changes `value`."""
+        return self.validator.validate(value, max_depth)

@@ -1,0 +1,114 @@
+"""The tools that a worker serves, and the resources that they share."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any, TypeVar, Unpack
+
+from pydantic import BaseModel
+
+from toolfleet.tools import signature
+from toolfleet.tools.context import ToolContext
+from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.tool import RESERVED_PREFIX, Options, Tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+_NO_EFFECT = 'effect has no default; pass effect="read", "write", "external" or "irreversible"'
+
+
+class Toolbox:
+    """A set of tools. Registering a name again replaces its tool."""
+
+    def __init__(self) -> None:
+        self._tools: dict[str, Tool] = {}
+        self._startup: list[Callable[[], Any]] = []
+        self._shutdown: list[Callable[[], Any]] = []
+
+    def tool(self, name: str | None = None, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Register a function, with a schema from its signature and docstring. The function is left as it is."""
+        if callable(name):
+            raise DefinitionError(f"@tool needs parentheses and an effect: {_NO_EFFECT}")
+
+        def register(function: F) -> F:
+            chosen = getattr(function, "__name__", "") if name is None else name
+            with _defining(chosen, options):
+                self._put(chosen, signature.from_function(function, options.get("check")), options)
+            return function
+
+        return register
+
+    def add(
+        self,
+        name: str,
+        handler: Callable[[ToolContext, Any], Any],
+        input_schema: dict[str, Any] | type[BaseModel],
+        **options: Unpack[Options],
+    ) -> None:
+        """Register `handler(ctx, arguments)`, with a JSON Schema or a pydantic model for its arguments."""
+        with _defining(name, options):
+            self._put(name, signature.from_schema(handler, input_schema, options.get("check")), options)
+
+    def find(self, name: str) -> Tool | None:
+        return self._tools.get(name)
+
+    def names(self) -> list[str]:
+        return sorted(self._tools)
+
+    def on_startup(self, hook: F) -> F:
+        """Call `hook()` before the first call is served, in the order of registration."""
+        self._startup.append(signature.hook(hook))
+        return hook
+
+    def on_shutdown(self, hook: F) -> F:
+        """Call `hook()` after the last call, in reverse order of registration."""
+        self._shutdown.append(signature.hook(hook))
+        return hook
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Run the startup hooks, then the body, then every shutdown hook, even if one of them or the startup fails."""
+        failed: BaseException | None = None
+        try:
+            async with AsyncExitStack() as stack:
+                for hook in self._shutdown:
+                    stack.push_async_callback(_call, hook)
+                try:
+                    for hook in self._startup:
+                        await _call(hook)
+                    yield
+                except (Exception, asyncio.CancelledError) as error:
+                    failed = error
+        except Exception as error:
+            if failed is None:
+                raise
+            # Closing what never opened tends to fail, and must not hide why it never opened.
+            failed.add_note(f"A shutdown hook then failed too: {error!r}")
+        if failed is not None:
+            raise failed
+
+    def _put(self, name: str, parts: signature.Parts, options: Options) -> None:
+        fields: dict[str, Any] = {**options, "check": parts.check}
+        if options.get("description") is None:
+            fields["description"] = parts.description
+        tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
+        if name.startswith(RESERVED_PREFIX):
+            raise DefinitionError(f"names that start with {RESERVED_PREFIX} are reserved; choose another")
+        self._tools[name] = tool
+
+
+@contextmanager
+def _defining(name: str, options: Options) -> Iterator[None]:
+    try:
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            raise DefinitionError(f"there is no option {unknown[0]!r}; use {', '.join(Options.__annotations__)}")
+        if "effect" not in options:
+            raise DefinitionError(_NO_EFFECT)
+        yield
+    except DefinitionError as error:
+        raise DefinitionError(f"tool {name!r}: {error}") from error.__cause__
+
+
+async def _call(hook: Callable[[], Any]) -> None:
+    if inspect.isawaitable(returned := hook()):
+        await returned
