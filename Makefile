@@ -1,7 +1,45 @@
+# Each target does its own set-up from requirements/. See docs/development.md.
 PYTHON ?= python3
+BIN := .venv/bin
+LOCK := .venv-lock/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: stack-up stack-down
-stack-up:
+.PHONY: help demo test lint bench lock stack-up stack-down python
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
+
+demo: env-demo ## Show an example app answering calls; needs no servers
+	@$(BIN)/python -m examples.demo
+
+test: env-test ## Run the tests on real Kafka and Redis; ARGS go to pytest
+	@$(BIN)/python -m scripts.run_tests $(ARGS)
+
+lint: env-test ## Check style, types, imports and that the locks fit pyproject.toml
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy scripts examples benchmarks
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python -m pip check
+
+bench: env-test ## Compare one worker with its peers; try ARGS=--help
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+lock: env-lock ## Update requirements/ from pyproject.toml; ARGS=--upgrade for newer versions
+	$(LOCK) $(ARGS) pyproject.toml --all-extras --group build --group test -o requirements/test.txt
+	$(LOCK) $(ARGS) pyproject.toml --extra dev --group build -c requirements/test.txt -o requirements/demo.txt
+	$(LOCK) $(ARGS) --group peer-taskiq -o requirements/peer-taskiq.txt
+	$(LOCK) $(ARGS) --group lock -o requirements/lock.txt
+
+stack-up: python ## Start Kafka and Redis, and write their addresses to .stack/env
 	@$(PYTHON) -m scripts.stack up
-stack-down:
+
+stack-down: python ## Stop them and delete their data
 	@$(PYTHON) -m scripts.stack down
+
+env-%: python
+	@$(PYTHON) -m scripts.environment $*
+
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed; name one, as in: make PYTHON=python3.12" >&2; exit 2; }

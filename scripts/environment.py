@@ -1,0 +1,43 @@
+"""Installs a lock file from requirements/ into its virtual environment. Adds and replaces packages, never removes."""
+
+import hashlib
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+WITH_PROJECT = ("demo", "test")  # These share .venv: the first is a subset of the second.
+
+
+def provide(lock: str) -> Path:
+    """Returns the folder of the environment's programs. Quick when nothing has changed."""
+    folder = ROOT / (".venv" if lock in WITH_PROJECT else f".venv-{lock}")
+    if not (folder / "bin" / "pip").exists():
+        _run([sys.executable, "-m", "venv", str(folder)], "on Debian and Ubuntu, install python3-venv")
+    file = ROOT / "requirements" / f"{lock}.txt"
+    _install(folder, f"{lock}-requirements", file.read_text(), ["--require-hashes", "-r", str(file)])
+    if lock in WITH_PROJECT:
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        _install(folder, "toolfleet", f"{ROOT} {project}", ["--no-build-isolation", "-e", str(ROOT)])
+    return folder / "bin"
+
+
+def _install(folder: Path, name: str, inputs: str, arguments: list[str]) -> None:
+    stamp = folder / f"installed-{name}"
+    digest = hashlib.sha256(inputs.encode()).hexdigest()
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print(f"Installing {name} into {folder.name}", file=sys.stderr)
+    pip = [str(folder / "bin" / "python"), "-m", "pip", "--disable-pip-version-check", "--quiet"]
+    _run([*pip, "install", "--no-deps", *arguments], "check that pip reaches its package index")
+    stamp.write_text(digest)
+
+
+def _run(command: list[str], fix: str) -> None:
+    if subprocess.run(command).returncode:
+        sys.exit(f"Could not set up the environment, for the reason above; {fix}.")
+
+
+if __name__ == "__main__":
+    provide(sys.argv[1])
