@@ -72,9 +72,6 @@ class ToolContext:
         finally:
             self._wakers.remove(wake)
 
-    def _begin(self, timeout: float) -> None:
-        self._ends = time.monotonic() + timeout
-
     def _cancel(self) -> None:
         self._cancelled = True
         for wake in self._wakers.copy():

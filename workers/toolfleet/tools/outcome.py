@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import orjson
+
 from toolfleet.tools import result
 from toolfleet.tools.output import ToolOutput
 from toolfleet_contracts import ErrorCode, Issue, Trust, jsontext
@@ -34,11 +36,11 @@ class Outcome:
         """A handler returned. Whatever it returned, the outcome is ok and its body fits."""
         if not isinstance(returned, ToolOutput):
             content, lossy = result.encode_content(returned, max_bytes)
-            body = b'{"ok":true,"content":%b,"trust":"%b","attempts":%d,"duration_ms":%.3f}' % (
+            body = b'{"ok":true,"content":%b,"trust":"%b","attempts":%d,"duration_ms":%b}' % (
                 content,
                 trust.encode(),
                 attempts,
-                duration_ms,
+                orjson.dumps(duration_ms),
             )
             if not lossy and len(body) <= max_bytes:
                 return cls(body, "success", duration_ms=duration_ms)

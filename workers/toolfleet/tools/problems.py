@@ -1,5 +1,6 @@
 """A schema's complaints, in words that a model can act on. They describe the rule and never quote the value."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,8 +74,9 @@ def issue_at(path: str, message: str) -> Issue:
     return Issue(path=clean(path, MAX_PATH_LENGTH), message=clean(message, MAX_MESSAGE_LENGTH))
 
 
-def to_issues(problems: Iterable[Problem]) -> list[Issue]:
-    found = list(dict.fromkeys((problem.path, problem.message) for problem in problems))
+def to_issues(problems: Sequence[Problem]) -> list[Issue]:
+    listed = {p.path for p in problems if p.rule == "enum"}  # the allowed values say more than their type
+    found = list(dict.fromkeys((p.path, p.message) for p in problems if p.rule != "type" or p.path not in listed))
     issues = [issue_at(jsontext.pointer(path), message) for path, message in found[:MAX_ISSUES]]
     if len(found) > MAX_ISSUES:
         issues[-1] = issue_at("/", "has more problems than are listed here")
@@ -89,7 +91,7 @@ def value_at(value: Any, path: Path) -> Any:
 
 def explain(errors: Iterable[ValidationError], root: Any) -> Iterator[Problem]:
     for error in errors:
-        path = _path(error.instance_path, root)
+        path = _path(error, root)
         rule, facts = error.kind.name, error.kind.as_dict()
         if rule in ("anyOf", "oneOf"):
             branches = [list(explain(branch, root)) for branch in error.kind.context]  # type: ignore[attr-defined]
@@ -150,15 +152,25 @@ def _closest(branches: list[list[Problem]], path: Path, root: Any) -> list[Probl
     return min(zip(right_type, tags, strict=True), key=lambda pair: (len(pair[1]), len(pair[0])))[0]
 
 
-def _path(steps: Sequence[str | int], value: Any) -> Path:
-    path = []
-    for step in steps:
-        if isinstance(value, dict) and isinstance(step, int):  # the library reports the key "7" as the index 7
-            digits = str(step)
-            step = digits if digits in value else next(k for k in value if k.lstrip("+0") == digits.lstrip("0"))
-        path.append(step)
-        value = value[step]
+def _path(error: ValidationError, value: Any) -> Path:
+    """The error's true path: the library reports the key "7" as the index 7, and leaves out empty keys."""
+    path: list[str | int] = []
+    for step in (step for step in error.instance_path if step != ""):
+        key: str | int = ""
+        while key == "":
+            key = _key(step, value) if isinstance(value, dict) else step
+            path.append(key)
+            value = value[key]
+    while isinstance(value, dict) and "" in value and value != error.instance:
+        path.append("")
+        value = value[""]
     return tuple(path)
+
+
+def _key(step: str | int, fields: dict[str, Any]) -> str:
+    if str(step) in fields:
+        return str(step)
+    return next((key for key in fields if re.fullmatch(rf"\+?0*{step}", key)), "") if isinstance(step, int) else ""
 
 
 def _is_declared(route: Sequence[str | int], path: Path) -> bool:

@@ -35,7 +35,8 @@ def encode_content(content: Any, max_bytes: int) -> tuple[bytes, bool]:
         pass
     else:
         # orjson writes NaN as null, and nests deeper than callers read.
-        if b"null" not in text and text.count(b"[") + text.count(b"{") <= _CONTENT_DEPTH:
+        shallow = len(text) <= 2 * _CONTENT_DEPTH or text.count(b"[") + text.count(b"{") <= _CONTENT_DEPTH
+        if shallow and text.find(b"null") < 0:
             return text, False
     converter = _Converter(max_bytes)
     return jsontext.dumps(converter.convert(content, _CONTENT_DEPTH)), converter.lossy

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
+from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -37,6 +38,10 @@ class Runner:
         self._live: set[_Run[Any]] = set()  # also keeps their tasks from being collected
         self._stuck: dict[str, dict[_Run[Any], float]] = {}  # by tool, oldest first
         self._closed = False
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # a system call each time, on Python 3.11
 
     @property
     def stuck(self) -> int:
@@ -99,7 +104,7 @@ class _Run(Generic[T]):
     )
 
     def __init__(self, runner: Runner, tool: Tool, ctx: ToolContext, timeout: float) -> None:
-        self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.outcome: asyncio.Future[T] = runner._loop.create_future()
         self.late: asyncio.Future[T] | None = None
         self._runner = runner
         self._tool = tool
@@ -126,25 +131,24 @@ class _Run(Generic[T]):
         if self._timeout <= 0:
             self._resolve(self.outcome, TimedOut(0, started=False))
             return
-        loop = self.outcome.get_loop()
-        self._ctx._begin(self._timeout)
+        loop = self._runner._loop
+        self._ctx._ends = self._began + self._timeout
         self._runner._live.add(self)
         self._timer = loop.call_later(self._timeout, self._time_out)
-        call = partial(handler.call, self._ctx, bound)
         if handler.is_async:
-            self._task = loop.create_task(self._await(call))
+            self._task = loop.create_task(self._await(handler.call, bound))
         else:
-            self._job = Job(call, self._thread_ended)
+            self._job = Job(partial(handler.call, self._ctx, bound), self._thread_ended)
             self._runner._threads.submit(self._job)
 
-    async def _await(self, call: Callable[[], Any]) -> None:
+    async def _await(self, call: Callable[[ToolContext, Any], Any], bound: Any) -> None:
         if self._interruption is not None and not self._started:
             return
         self._started = True
         ending: Ending
         try:
-            value = await call()
-            while inspect.iscoroutine(value):  # a forgotten `await`: its work has not been done yet
+            value = await call(self._ctx, bound)
+            while type(value) is CoroutineType:  # a forgotten `await`: its work has not been done yet
                 value = await value
             ending = Returned(value)
         except GeneratorExit:
@@ -160,7 +164,7 @@ class _Run(Generic[T]):
         elif self._interruption is None:
             # A plain decorator around an async function: the work is still to do.
             self._started = True
-            self._task = self.outcome.get_loop().create_task(self._await(lambda: awaitable))
+            self._task = self._runner._loop.create_task(self._await(lambda *_: awaitable, None))
         else:
             if inspect.iscoroutine(awaitable):
                 awaitable.close()
@@ -178,11 +182,11 @@ class _Run(Generic[T]):
         self._interruption = how(started)
         self._ctx._cancel()
         if started:
-            self.late = self.outcome.get_loop().create_future()
+            self.late = self._runner._loop.create_future()
             self._runner._stuck.setdefault(self._tool.name, {})[self] = time.monotonic()
             if self._task is not None:
                 # Deferred, because a task cancelled before its first step never reports its end.
-                self.outcome.get_loop().call_soon(self._task.cancel)
+                self._runner._loop.call_soon(self._task.cancel)
         else:
             self._runner._live.discard(self)
         self._resolve(self.outcome, self._interruption)

@@ -85,7 +85,11 @@ def hook(function: Function) -> Function:
 def _by_keyword(function: Function, contexts: list[str], model: str | None) -> Handler:
     def call(ctx: ToolContext, bound: Any) -> Any:
         arguments = bound if model is None else {model: bound}
-        return function(**arguments, **dict.fromkeys(contexts, ctx)) if contexts else function(**arguments)
+        if contexts:
+            arguments = arguments.copy()
+            for name in contexts:
+                arguments[name] = ctx
+        return function(**arguments)
 
     return Handler(call, _is_async(function))
 

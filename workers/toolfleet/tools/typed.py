@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -21,6 +21,7 @@ from toolfleet.tools.validation import Validator
 from toolfleet_contracts import jsontext
 
 _LONG_INTEGER = re.compile(rb"\d{16}")  # every integer of 15 digits is exact as a float
+_SHAPE_ERROR = re.compile(r"missing|literal_error|enum|extra_forbidden|unexpected_keyword_argument|\w+_type")
 _STARTS_WITH_DATE = re.compile(r"\d{4}-\d\d-\d\d").match
 # Pydantic parses these itself, but would read "2026" as seconds since 1970. Formats not named here are left to it.
 _FORMATS = {
@@ -72,7 +73,7 @@ def _close(schema: JsonSchemaValue) -> JsonSchemaValue:
 class TypedValidator(Validator):
     """Validates against a pydantic model or any other type that pydantic knows, and builds a value of it."""
 
-    __slots__ = ("_parse",)
+    __slots__ = ("_extra", "_parse")
 
     def __init__(self, kind: Any) -> None:
         try:
@@ -90,11 +91,13 @@ class TypedValidator(Validator):
         formats = dict.fromkeys(_formats_in(schema), lambda _: True) | _FORMATS
         super().__init__(schema, validate_formats=True, formats=formats)
         self._parse = adapter.validator.validate_json
+        # Otherwise a union could fall back on a smaller model and drop the properties that it lacks.
+        self._extra: Literal["forbid"] | None = None if _allows_extra(schema) else "forbid"
 
     def _bind(self, value: dict[str, Any], problems: list[Problem]) -> Any:
         text = jsontext.dumps(value)
         try:
-            bound = self._parse(text)
+            bound = self._parse(text, extra=self._extra)
         except ValidationError as error:
             problems += _further_problems(error, value, problems)
         except ToolError as error:
@@ -109,6 +112,13 @@ class TypedValidator(Validator):
         return None
 
 
+def _allows_extra(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        is_open = "properties" in schema and schema.get("additionalProperties") is not False
+        return is_open or _allows_extra(list(schema.values()))
+    return isinstance(schema, list) and any(map(_allows_extra, schema))
+
+
 def _formats_in(schema: Any) -> Iterator[str]:
     return (leaf for path, leaf in _leaves(schema) if path[-1] == "format" and isinstance(leaf, str))
 
@@ -118,7 +128,10 @@ def _further_problems(error: ValidationError, value: Any, known: list[Problem]) 
     faulty = {problem.path for problem in known}
     above = {path[:length] for path in faulty for length in range(len(path))}
     found: dict[Path, Problem] = {}
-    for detail in error.errors(include_url=False):
+    details = error.errors(include_url=False)
+    # Shape is the schema's to judge: such complaints here come from the alternatives of a union that were not meant.
+    beyond_shape = [detail for detail in details if not _SHAPE_ERROR.fullmatch(detail["type"])]
+    for detail in beyond_shape if known or beyond_shape else details:
         path = _place(detail, value)
         if path in above or any(path[:length] in faulty for length in range(len(path) + 1)):
             continue
