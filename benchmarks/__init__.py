@@ -1,0 +1,1 @@
+"""`make bench`: one worker process against its peers, on private Kafka and Redis."""
