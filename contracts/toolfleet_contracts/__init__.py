@@ -4,6 +4,19 @@ from toolfleet_contracts.audit import AuditEntry
 from toolfleet_contracts.control import Cancel
 from toolfleet_contracts.reply import EffectRecord, Image, Issue, Reply
 from toolfleet_contracts.request import Request
+from toolfleet_contracts.toolcall import ToolCall
 from toolfleet_contracts.words import Effect, ErrorCode, Trust
 
-__all__ = ["AuditEntry", "Cancel", "Effect", "EffectRecord", "ErrorCode", "Image", "Issue", "Reply", "Request", "Trust"]
+__all__ = [
+    "AuditEntry",
+    "Cancel",
+    "Effect",
+    "EffectRecord",
+    "ErrorCode",
+    "Image",
+    "Issue",
+    "Reply",
+    "Request",
+    "ToolCall",
+    "Trust",
+]

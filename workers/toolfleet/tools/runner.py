@@ -65,6 +65,18 @@ class Runner:
         attempt._launch(tool.handler, checked.bound)
         return attempt
 
+    async def reconcile(self, tool: Tool, checked: Checked, ctx: ToolContext, max_bytes: int) -> Outcome | None:
+        """The ok outcome, if the tool's own hook finds that the effect happened. It can confirm nothing else."""
+        if tool.reconcile is None:
+            return None
+        run = _Reconcile(self, tool, ctx, tool.timeout)
+        run._max_bytes = max_bytes
+        run._launch(tool.reconcile, checked.bound)
+        try:
+            return await run.outcome
+        finally:
+            run.cancel()
+
     async def close(self) -> None:
         """Cancel what still runs and give async handlers the grace to clean up. Threads are not waited for."""
         self._closed = True
@@ -243,6 +255,16 @@ class Attempt(_Run[Outcome]):
     def _judge(self, ending: Ending) -> Outcome:
         duration_ms = int((time.monotonic() - self._began) * 1e6) / 1000
         return outcome_of(self._tool, ending, self._ctx.attempt, duration_ms, self._max_bytes)
+
+
+class _Reconcile(_Run[Outcome | None]):
+    __slots__ = ("_max_bytes",)
+    _max_bytes: int
+
+    def _judge(self, ending: Ending) -> Outcome | None:
+        if not isinstance(ending, Returned) or ending.value is None or ending.value is False:
+            return None
+        return outcome_of(self._tool, ending, self._ctx.attempt, 0, self._max_bytes)
 
 
 class _Check(_Run[Outcome | None]):

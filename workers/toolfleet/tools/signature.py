@@ -32,24 +32,24 @@ class Handler:
 @dataclass(slots=True)
 class Parts:
     handler: Handler
-    check: Handler | None
+    hooks: dict[str, Handler]
     validator: Validator
     description: str
 
 
-def from_schema(function: Function, schema: Any, check: Function | None) -> Parts:
-    """The parts of a tool whose handler and check take `(ctx, arguments)`."""
+def from_schema(function: Function, schema: Any, hooks: dict[str, Function]) -> Parts:
+    """The parts of a tool whose handler and hooks take `(ctx, arguments)`."""
     validator = TypedValidator(schema) if _is_model(schema) else Validator(schema)
     _require_object(validator)
     return Parts(
         _positional(function, "the handler"),
-        None if check is None else _positional(check, "the check"),
+        {name: _positional(hook, f"the {name}") for name, hook in hooks.items()},
         validator,
         _read_docstring(function)[0] or validator.schema.get("description", ""),
     )
 
 
-def from_function(function: Function, check: Function | None) -> Parts:
+def from_function(function: Function, hooks: dict[str, Function]) -> Parts:
     """The parts of a tool whose parameters are its arguments."""
     parameters = _signature(function, "the handler").parameters
     hints = {name: _hint(function, parameter) for name, parameter in parameters.items()}
@@ -68,7 +68,7 @@ def from_function(function: Function, check: Function | None) -> Parts:
                 schema.setdefault("description", notes[name])
     return Parts(
         _by_keyword(function, contexts, model),
-        None if check is None else _check_by_keyword(check, contexts, names, model),
+        {name: _hook_by_keyword(hook, f"the {name}", contexts, names, model) for name, hook in hooks.items()},
         validator,
         description or validator.schema.get("description", ""),
     )
@@ -94,11 +94,11 @@ def _by_keyword(function: Function, contexts: list[str], model: str | None) -> H
     return Handler(call, _is_async(function))
 
 
-def _check_by_keyword(check: Function, contexts: list[str], names: list[str], model: str | None) -> Handler:
-    """A check takes any of the handler's parameters, by name."""
+def _hook_by_keyword(hook: Function, role: str, contexts: list[str], names: list[str], model: str | None) -> Handler:
+    """A check or a reconcile takes any of the handler's parameters, by name."""
     wanted: list[str] = []
     own_contexts = []
-    for name, parameter in _signature(check, "the check").parameters.items():
+    for name, parameter in _signature(hook, role).parameters.items():
         by_name = parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         if parameter.kind is Parameter.VAR_KEYWORD:
             wanted = names
@@ -107,13 +107,13 @@ def _check_by_keyword(check: Function, contexts: list[str], names: list[str], mo
         elif by_name and (name in (*contexts, "ctx") or parameter.annotation in (ToolContext, "ToolContext")):
             own_contexts.append(name)
         elif parameter.default is Parameter.empty:
-            raise DefinitionError(f"the check takes {name!r}; it can take, by name: {', '.join(['ctx', *names])}")
+            raise DefinitionError(f"{role} takes {name!r}; it can take, by name: {', '.join(['ctx', *names])}")
 
     def call(ctx: ToolContext, bound: Any) -> Any:
         arguments = {name: bound[name] if model is None else bound for name in wanted}
-        return check(**arguments, **dict.fromkeys(own_contexts, ctx))
+        return hook(**arguments, **dict.fromkeys(own_contexts, ctx))
 
-    return Handler(call, _is_async(check))
+    return Handler(call, _is_async(hook))
 
 
 def _positional(function: Function, role: str) -> Handler:

@@ -28,6 +28,12 @@ class Options(TypedDict, total=False):
     """The trust of a plain return value."""
     check: Callable[..., Any] | None
     """Rules that a schema cannot express."""
+    retries: int
+    """Further attempts after a timeout or a transport failure, where another attempt is safe."""
+    retry_delay: float
+    """Seconds before the first retry. It doubles each time."""
+    reconcile: Callable[..., Any] | None
+    """Looks for the effect of an attempt whose end is unknown. Returns the result if it happened, else None."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -39,6 +45,9 @@ class Tool:
     idempotent: bool = False
     trust: Trust = "untrusted"
     check: Handler | None = None
+    retries: int = 0
+    retry_delay: float = 0.5
+    reconcile: Handler | None = None
     handler: Handler
     validator: Validator
 
@@ -54,6 +63,12 @@ class Tool:
             raise DefinitionError(f"trust is {self.trust!r}; use one of {', '.join(get_args(Trust))}")
         if type(self.timeout) not in (int, float) or not 0 < self.timeout < math.inf:
             raise DefinitionError(f"timeout is {self.timeout!r}; use a finite number of seconds above 0")
+        if type(self.retries) is not int or self.retries < 0:
+            raise DefinitionError(f"retries is {self.retries!r}; use a whole number, 0 or more")
+        if type(self.retry_delay) not in (int, float) or not 0 < self.retry_delay < math.inf:
+            raise DefinitionError(f"retry_delay is {self.retry_delay!r}; use a finite number of seconds above 0")
+        if self.reconcile is not None and self.effect == "read":
+            raise DefinitionError("a read has no effect to reconcile; remove reconcile, or change the effect")
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
         if not isinstance(self.description, str):

@@ -33,7 +33,7 @@ class Toolbox:
         def register(function: F) -> F:
             chosen = getattr(function, "__name__", "") if name is None else name
             with _defining(chosen, options):
-                self._put(chosen, signature.from_function(function, options.get("check")), options)
+                self._put(chosen, signature.from_function(function, _hooks(options)), options)
             return function
 
         return register
@@ -47,7 +47,7 @@ class Toolbox:
     ) -> None:
         """Register `handler(ctx, arguments)`, with a JSON Schema or a pydantic model for its arguments."""
         with _defining(name, options):
-            self._put(name, signature.from_schema(handler, input_schema, options.get("check")), options)
+            self._put(name, signature.from_schema(handler, input_schema, _hooks(options)), options)
 
     def find(self, name: str) -> Tool | None:
         return self._tools.get(name)
@@ -88,13 +88,18 @@ class Toolbox:
             raise failed
 
     def _put(self, name: str, parts: signature.Parts, options: Options) -> None:
-        fields: dict[str, Any] = {**options, "check": parts.check}
+        fields: dict[str, Any] = {**options, **parts.hooks}
         if options.get("description") is None:
             fields["description"] = parts.description
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
         if name.startswith(RESERVED_PREFIX):
             raise DefinitionError(f"names that start with {RESERVED_PREFIX} are reserved; choose another")
         self._tools[name] = tool
+
+
+def _hooks(options: Options) -> dict[str, Callable[..., Any]]:
+    hooks = {"check": options.get("check"), "reconcile": options.get("reconcile")}
+    return {name: hook for name, hook in hooks.items() if hook is not None}
 
 
 @contextmanager

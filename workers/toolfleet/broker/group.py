@@ -1,0 +1,198 @@
+"""Membership of the workers' consumer group: assignments, polling and commits."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+
+from toolfleet.broker import connection
+from toolfleet.broker.polling import Poller
+from toolfleet.broker.record import Partition, Record
+from toolfleet.errors import SetupError
+from toolfleet.settings import Settings
+
+log = structlog.get_logger()
+
+_SHORTEST_SESSION_SECONDS = 6  # what a broker accepts by default
+_REQUEST_SECONDS = 3
+_COMMIT_EVERY_SECONDS = 0.5
+_STALL_SECONDS = 30
+_FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
+_PASSING = (SetupError, *connection.FAILURES)
+
+
+class Commit(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class Member(Protocol):
+    """The worker's side of the group."""
+
+    def assigned(self, commits: Mapping[Partition, Commit | None]) -> Mapping[Partition, int]:
+        """These partitions, and no others, are now its own. Returns the offset to read each from."""
+
+    def received(self, partition: Partition, records: list[Record], position: int, end: int) -> None: ...
+
+    def uncommitted(self) -> Mapping[Partition, Commit]: ...
+
+    def committed(self, commits: Mapping[Partition, Commit]) -> None: ...
+
+
+class Group:
+    """Stays in the group until cancelled. A consumer that fails or stalls is replaced by a new one."""
+
+    def __init__(self, settings: Settings, name: str, topics: list[str], member: Member) -> None:
+        self._settings = settings
+        self._name = name
+        self._topics = topics
+        self._member = member
+        self._consumer: Any = None
+        self._poller = Poller(None)
+        self._adopting: asyncio.Task[None] | None = None
+        self._paused: set[Partition] = set()
+        self._committing = asyncio.Lock()
+        self.ends: dict[Partition, int] = {}
+        self.joined = asyncio.Event()
+        self.reachable = True
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._be_member()
+                except* _FORBIDDEN as refusals:
+                    cause = refusals.exceptions[0]
+                    raise SetupError(f"Kafka refuses this worker: {cause!r}; grant it the workers' ACLs") from None
+                except* _PASSING as failures:
+                    log.warning("joining the group anew", cause=repr(failures.exceptions[0]))
+                await self._leave()
+                await asyncio.sleep(0.5)
+        finally:
+            await self._leave()
+
+    async def _be_member(self) -> None:
+        session = max(self._settings.lease_seconds, _SHORTEST_SESSION_SECONDS)
+        self._consumer = AIOKafkaConsumer(
+            **connection.consumer_options(self._settings, request_seconds=session + 10),
+            group_id=self._name,
+            session_timeout_ms=int(session * 1000),
+            heartbeat_interval_ms=500,  # a member learns of a rebalance only by a heartbeat
+            metadata_max_age_ms=30_000,
+        )
+        self._poller = Poller(self._consumer)
+        await connection.start(self._consumer, self._settings)
+        self._consumer.subscribe(self._topics, listener=_Listener(self))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._commit_often())
+            tasks.create_task(self._watch_ends())
+            while True:
+                for partition, records in (await self._poller.poll(0.5)).items():
+                    if (position := self._poller.positions.get(partition)) is not None:
+                        end = self.ends[partition] = max(self._consumer.highwater(partition) or 0, position)
+                        self._member.received(partition, records, position, end)
+
+    async def _leave(self) -> None:
+        self._forget_assignment()
+        self.joined.clear()
+        if consumer := self._consumer:
+            self._consumer = None
+            await connection.stop(consumer)
+
+    def _forget_assignment(self) -> None:
+        self._poller.positions.clear()
+        if self._adopting:
+            self._adopting.cancel()
+
+    async def on_revoked(self) -> None:
+        await self.commit()
+        self._forget_assignment()
+
+    def on_assigned(self, partitions: set[Partition]) -> None:
+        # Paused at once, so that nothing is read before we know where to start. No heartbeats run in this callback.
+        self._consumer.pause(*partitions)
+        self._adopting = asyncio.create_task(self._adopt(partitions))
+
+    async def _adopt(self, partitions: set[Partition]) -> None:
+        while True:
+            try:
+                found = await self._consumer._coordinator.fetch_committed_offsets(list(partitions))
+                break
+            except connection.FAILURES as error:
+                log.warning("cannot read the group's offsets yet", cause=repr(error))
+                await asyncio.sleep(1)
+        commits = {p: Commit(found[p].offset, found[p].metadata or "") if p in found else None for p in partitions}
+        self._paused &= partitions
+        self.ends = {partition: end for partition, end in self.ends.items() if partition in partitions}
+        for partition, offset in self._member.assigned(commits).items():
+            self._poller.seek(partition, offset)
+        self._consumer.resume(*(partitions - self._paused))
+        self.joined.set()
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        """Stop or go on fetching. Unlike aiokafka's own, this state survives a rebalance."""
+        if paused != (partition in self._paused):
+            self._paused ^= {partition}
+            if partition in self._poller.positions:
+                (self._consumer.pause if paused else self._consumer.resume)(TopicPartition(*partition))
+
+    async def commit(self) -> None:
+        """Commit what there is to commit. A failure costs only repeated deliveries, so it is logged and no more."""
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS), self._committing:
+                commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
+                # A member that was thrown out has no generation, and Kafka would let it overwrite an operator's reset.
+                if commits and self._consumer._coordinator.generation > 0:
+                    await self._consumer.commit({TopicPartition(*p): OffsetAndMetadata(*c) for p, c in commits.items()})
+                    self._member.committed(commits)
+        except connection.FAILURES as error:
+            if self.reachable:
+                log.warning("a commit failed", cause=type(error).__name__)
+
+    async def _commit_often(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_EVERY_SECONDS)
+            await self.commit()
+
+    async def _watch_ends(self) -> None:
+        """Learn the backlog, which fetches do not tell while paused, and notice a consumer that reads nothing."""
+        still: dict[tuple[Partition, int], int] = {}
+        while True:
+            await asyncio.sleep(1)
+            positions = self._poller.positions
+            try:
+                async with asyncio.timeout(_REQUEST_SECONDS):
+                    if positions:
+                        ends = await self._consumer.end_offsets([TopicPartition(*p) for p in positions])
+                    else:
+                        ends = {}
+                        await self._consumer.topics()
+            except connection.FAILURES:
+                self._note_reachable(False)
+                continue
+            self._note_reachable(True)
+            self.ends.update({p: end for p, end in ends.items() if p in positions})
+            behind = [(p, at) for p, at in positions.items() if at < ends.get(p, 0) and p not in self._paused]
+            still = {place: still.get(place, 0) + 1 for place in behind}
+            if max(still.values(), default=0) > _STALL_SECONDS:
+                raise errors.KafkaError(f"records have waited unread for {_STALL_SECONDS} s")
+
+    def _note_reachable(self, reachable: bool) -> None:
+        if reachable and not self.reachable:
+            log.info("Kafka answers again")
+        elif self.reachable and not reachable:
+            log.warning("Kafka does not answer", kafka=self._settings.kafka)
+        self.reachable = reachable
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    async def on_partitions_revoked(self, revoked: set[Partition]) -> None:
+        await self._group.on_revoked()
+
+    def on_partitions_assigned(self, assigned: set[Partition]) -> None:
+        self._group.on_assigned(assigned)

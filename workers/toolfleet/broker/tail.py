@@ -1,0 +1,114 @@
+"""Reads a topic outside any consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from typing import Literal, Self
+
+import structlog
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from toolfleet.broker import connection
+from toolfleet.broker.polling import Poller
+from toolfleet.broker.record import Partition, Record
+from toolfleet.errors import SetupError
+from toolfleet.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Tail:
+    """Its position is fixed on entry, so it sees whatever is written after that.
+
+    `start` is "beginning", "end", a time in milliseconds, or an offset for each partition to read.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        topic: str,
+        start: Literal["beginning", "end"] | int | dict[int, int],
+        partitions: Iterable[int] | None = None,
+    ) -> None:
+        self._settings = settings
+        self._topic = topic
+        self._start = start
+        self._numbers = start if isinstance(start, dict) else partitions
+        self.beginnings: dict[Partition, int] = {}
+        self.ends: dict[Partition, int] = {}
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        try:
+            self._assign(await self._first_offsets())
+        except BaseException as error:
+            await connection.stop(self._consumer)
+            if isinstance(error, connection.FAILURES):
+                raise SetupError(f"cannot read {self._topic}: {error!r}; check Kafka and its ACLs") from error
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await connection.stop(self._consumer)
+
+    async def _connect(self) -> None:
+        self._consumer = AIOKafkaConsumer(**connection.consumer_options(self._settings))
+        await connection.start(self._consumer, self._settings)
+
+    def _assign(self, offsets: dict[Partition, int]) -> None:
+        self._consumer.assign([TopicPartition(*partition) for partition in offsets])
+        self._poller = Poller(self._consumer)
+        for partition, offset in offsets.items():
+            self._poller.seek(partition, offset)
+
+    async def _first_offsets(self) -> dict[Partition, int]:
+        await self._consumer._client.force_metadata_update()
+        if (existing := self._consumer.partitions_for_topic(self._topic)) is None:
+            raise connection.missing_topics(self._settings, [self._topic])
+        wanted = [TopicPartition(self._topic, number) for number in sorted(self._numbers or existing)]
+        self.ends = await self._consumer.end_offsets(wanted)
+        if self._start == "end":
+            return self.ends
+        self.beginnings = await self._consumer.beginning_offsets(wanted)
+        if isinstance(self._start, dict):
+            return {where: max(self._start[where.partition], first) for where, first in self.beginnings.items()}
+        if self._start == "beginning" or self.beginnings == self.ends:
+            return self.beginnings
+        found = await self._consumer.offsets_for_times(dict.fromkeys(wanted, max(0, int(self._start))))
+        return {where: found[where].offset if found[where] else end for where, end in self.ends.items()}
+
+    async def existing(self) -> AsyncIterator[list[Record]]:
+        """The records that were there on entry, a batch at a time. Raises SetupError if Kafka stops answering."""
+        quiet = 0
+        while any(self._poller.positions[partition] < end for partition, end in self.ends.items()):
+            try:
+                batches = await self._poller.poll(1)
+            except connection.FAILURES as error:
+                raise SetupError(f"cannot read {self._topic}: {error!r}; check Kafka and its ACLs") from error
+            if (quiet := 0 if batches else quiet + 1) > 30:
+                raise connection.unreachable(self._settings)
+            for partition, records in batches.items():
+                if self._poller.positions[partition] > self.ends[partition]:
+                    self._poller.seek(partition, self.ends[partition])  # later ones are left for follow()
+                yield [record for record in records if record.offset < self.ends[partition]]
+
+    async def follow(self) -> AsyncIterator[list[Record]]:
+        """Every record from the position on, for ever, through outages."""
+        while True:
+            try:
+                batches = await self._poller.poll(1)
+            except connection.FAILURES as error:
+                log.warning("reconnecting to Kafka", topic=self._topic, cause=repr(error))
+                await self._reconnect()
+                continue
+            for records in batches.values():
+                yield records
+
+    async def _reconnect(self) -> None:
+        await connection.stop(self._consumer)
+        while True:
+            await asyncio.sleep(0.5)
+            try:
+                await self._connect()
+            except SetupError:
+                continue
+            return self._assign(self._poller.positions)

@@ -1,0 +1,39 @@
+"""The `toolfleet` command. Each command imports what it needs when it runs, so that --help is quick."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from toolfleet.cli import calling, serving, topics
+from toolfleet.cli.common import fail
+from toolfleet.errors import SetupError, UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(serving.worker)
+app.command()(serving.dev)
+app.command()(calling.call)
+app.add_typer(topics.app, name="topics")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("toolfleet"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run an AI agent's tool calls on Kafka and Redis.
+
+    Exit codes: 0 done, 1 the thing asked for failed, 2 wrong usage or settings.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="toolfleet")
+    except SetupError as error:
+        fail(str(error), 2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,31 @@
+"""`toolfleet topics`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from toolfleet.broker import Topics
+from toolfleet.cli.common import KAFKA, with_settings
+from toolfleet.settings import Settings
+
+app = typer.Typer(no_args_is_help=True, help="Manage the Kafka topics.")
+
+
+@app.command()
+@with_settings(*KAFKA, "max_request_bytes", "max_reply_bytes")
+def create(
+    partitions: Annotated[int, typer.Option(min=1, help="Partitions of each new topic: the most workers.")] = 12,
+    replication: Annotated[int | None, typer.Option(min=1, help="Copies of each partition. [default: up to 3]")] = None,
+    replies: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also create NS.replies.NAME. May be repeated.")
+    ] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Create the topics that are missing. Existing ones are left as they are."""
+    from toolfleet.broker.creation import create_topics
+
+    extra = [f"{Topics(settings.namespace).replies}.{name}" for name in replies or ()]
+    for name, new in asyncio.run(create_topics(settings, partitions, replication, extra)).items():
+        print(f"{'created' if new else 'exists '} {name}")

@@ -1,0 +1,82 @@
+"""From what a caller passes to the requests that are sent. No I/O."""
+
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypedDict
+
+import pydantic_core
+
+from toolfleet_contracts import Reply, ToolCall
+from toolfleet_contracts.decode import InvalidRequest
+from toolfleet_contracts.identity import derive_id
+
+
+class CallOptions(TypedDict, total=False):
+    tenant: str | None
+    """Instead of the client's own."""
+    allow_writes: bool
+    session_id: str | None
+    turn: int | str | None
+    """With `session_id`, gives each call an id that is the same when the turn is resumed."""
+    user_id: str | None
+    user_request: str | None
+    context: Mapping[str, Any] | None
+    deadline: datetime | float | None
+    """No attempt starts after it: a moment, or seconds from now."""
+    timeout: float | None
+    """Seconds to wait for the replies, instead of the client's own. It does not stop the calls."""
+
+
+def request_fields(call: ToolCall, position: int, tenant: str | None, options: CallOptions) -> dict[str, Any]:
+    if unknown := options.keys() - CallOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (tenant := options.get("tenant") or tenant) is None:
+        raise TypeError("a call needs a tenant: pass tenant= to the client or to the call")
+    id, session_id, turn = call.id, options.get("session_id"), options.get("turn")
+    if id is None and session_id is not None and turn is not None:
+        id = derive_id(session_id, turn, position, call.call_id)
+    deadline, context = options.get("deadline"), options.get("context")
+    if isinstance(deadline, int | float):
+        deadline = datetime.now(UTC) + timedelta(seconds=deadline)
+    fields = {
+        "v": 1,
+        "id": secrets.token_hex(16) if id is None else id,
+        "request_id": call.request_id or secrets.token_hex(8),  # each send is deliberate: a failed call runs again
+        "tenant": tenant,
+        "tool": call.tool,
+        "arguments": dict(call.arguments) if isinstance(call.arguments, Mapping) else call.arguments,
+        "allow_writes": options.get("allow_writes"),
+        "call_id": call.call_id,
+        "session_id": session_id,
+        "user_id": options.get("user_id"),
+        "user_request": options.get("user_request"),
+        "context": dict(context) if context else None,
+        "deadline": deadline,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def encode(fields: dict[str, Any]) -> bytes:
+    try:
+        return pydantic_core.to_json(fields)
+    except pydantic_core.PydanticSerializationError as error:
+        raise ValueError(f"the request cannot be written as JSON: {error}") from None
+
+
+def refusal(error: InvalidRequest, fields: dict[str, Any]) -> Reply:
+    """What a worker would say. A model's bad output is a result, but a bad id or tenant is the program's fault."""
+    if error.readable is None:
+        raise ValueError(f"invalid request: {error}")
+    return Reply(
+        id=fields["id"],
+        request_id=error.readable.request_id or fields["id"],
+        tenant=fields["tenant"],
+        tool=error.readable.tool,
+        call_id=fields.get("call_id") if isinstance(fields.get("call_id"), str) else None,
+        final=True,
+        ok=False,
+        error="invalid_request",
+        detail=str(error),
+        issues=error.issues,
+    )

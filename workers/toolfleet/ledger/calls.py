@@ -1,0 +1,98 @@
+"""What a worker asks of the ledger. The rules themselves are in lua/, and nowhere else."""
+
+import asyncio
+import itertools
+import secrets
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from toolfleet.ledger.store import Store
+from toolfleet.tools.outcome import Outcome
+from toolfleet_contracts import Request
+from toolfleet_contracts.identity import call_key, digest
+
+
+class Verdict(NamedTuple):
+    """What the ledger says, when it is not "run".
+
+    recorded: send the outcome that you gave. answer: send `body`. conflict, unknown: say so.
+    wait: another delivery is running it. stale: you are not the owner, so claim again to learn what to say.
+    """
+
+    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale"]
+    body: bytes = b""
+    why: str = ""
+    token: str = ""
+
+
+RECORDED = Verdict("recorded")
+
+
+def _verdict(result: list[Any]) -> Verdict:
+    if result[0] == b"recorded":
+        return RECORDED
+    return Verdict(result[0].decode(), *result[1:2], *(part.decode() for part in result[2:]))
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One delivery's dealings with the ledger. `token` names its current or coming attempt."""
+
+    key: str
+    identity: tuple[str, str, str, str, str]
+    idempotent: bool
+    sent_at: int
+    token: str
+    earlier_token: str = ""
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._name = secrets.token_urlsafe(9)
+        self._serial = itertools.count()
+
+    def new_token(self) -> str:
+        return f"{self._name}.{next(self._serial):x}"
+
+    def ticket(self, request: Request, fingerprint: str, *, idempotent: bool, sent_at: int) -> Ticket:
+        key = self.store.key("call", call_key(request.tenant, request.id))
+        member = digest(fingerprint + (request.request_id or request.id))
+        identity = (fingerprint, member, request.tenant, request.id, request.tool)
+        return Ticket(key, identity, idempotent, sent_at, self.new_token())
+
+    def next_attempt(self, ticket: Ticket) -> None:
+        """A token is never used for two starts, so a delayed operation of one attempt cannot touch the next."""
+        ticket.earlier_token, ticket.token = ticket.token, self.new_token()
+
+    async def claim(self, ticket: Ticket, refusal: Outcome | None = None) -> int | Verdict:
+        """The attempt's number if the handler may start. With a `refusal` it never may."""
+        result = await self.store.apply(
+            ticket.key,
+            "claim",
+            ticket.token,
+            *ticket.identity,
+            ticket.idempotent,
+            ticket.sent_at,
+            refusal.body.decode() if refusal else False,
+            ticket.earlier_token,
+        )
+        return result if type(result) is int else _verdict(result)
+
+    async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Verdict:
+        body = outcome.body.decode()
+        return _verdict(await self.store.apply(ticket.key, "record", token, *ticket.identity, outcome.status, body))
+
+    async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Verdict:
+        return _verdict(
+            await self.store.apply(ticket.key, "rest", token, *ticket.identity, may_have_applied, hand_over)
+        )
+
+    def renew(self, ticket: Ticket, token: str) -> asyncio.Future[Any]:
+        return self.store.apply(ticket.key, "renew", token)
+
+    async def strike(self, record: str, token: str, known: int) -> int:
+        return int(await self.store.apply(self.store.key("strikes", digest(record)), "strike", token, known))
+
+    async def clear_strikes(self, record: str) -> None:
+        await self.store.apply(self.store.key("strikes", digest(record)), "clear_strikes")

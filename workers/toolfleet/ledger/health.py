@@ -1,0 +1,35 @@
+"""Whether this Redis can keep the promises, at start and from then on."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from toolfleet.ledger.store import Store
+
+
+@dataclass(frozen=True)
+class Durability:
+    """None where Redis does not say."""
+
+    eviction_policy: str | None
+    append_only: bool | None
+
+    @classmethod
+    def from_info(cls, info: dict[str, Any]) -> "Durability":
+        return cls(info.get("maxmemory_policy"), bool(info["aof_enabled"]) if "aof_enabled" in info else None)
+
+    @property
+    def evicts(self) -> bool:
+        return self.eviction_policy not in (None, "noeviction")
+
+
+class Pulse(NamedTuple):
+    remembers_since: int
+    """Milliseconds since 1970. 0 for a ledger that has never lost anything."""
+    unresolved: int
+
+
+async def heartbeat(store: Store, *, first_ledger: bool = False) -> Pulse:
+    """Touch every shard. One that has lost data starts anew from now, unless no call has ever been claimed."""
+    since, seen, unresolved = zip(*await store.on_every_shard("heartbeat", first_ledger), strict=True)
+    store.last_seen = min(seen)
+    return Pulse(max(since), sum(unresolved))

@@ -1,0 +1,78 @@
+-- The files of this folder are joined, in order, into one script that applies a batch of operations.
+-- KEYS[i] is the key of operation i. Any other key that it touches has the same {shard}, so lies in the same slot.
+-- Every operation is safe to send twice. Results and requests are opaque text here: cjson would round their numbers.
+
+local clock = redis.call('TIME')
+local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+local lease = tonumber(ARGV[2])
+local retention = tonumber(ARGV[3])
+local last_seen = tonumber(ARGV[4]) -- the latest heartbeat that this client knows Redis to have stored
+local held = retention + 30 * 86400000 -- for entries that somebody has yet to settle
+
+local VERSION = 1
+local operations = {}
+
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
+local function shard_of(key)
+  return string.match(key, '^[^}]*}:')
+end
+
+-- An entry: v version, s state, f fingerprint, tool, t the attempt's token, l its lease's end, n attempts,
+-- m members, d an earlier attempt may have had an effect, o the outcome, at the last change,
+-- and while unknown or after a resolve: why, tenant, id, by, note.
+local function parse(text)
+  if not text then return nil end
+  local entry = cjson.decode(text)
+  if entry.v ~= VERSION then error('a ledger entry has version ' .. tostring(entry.v) .. '; upgrade toolfleet') end
+  return entry
+end
+
+local function load(key)
+  return parse(redis.call('GET', key))
+end
+
+local function save(key, entry)
+  local settled = entry.s == 'done' or entry.s == 'failed'
+  entry.at = now
+  redis.call('SET', key, cjson.encode(entry), 'PX', whole(settled and retention or held))
+end
+
+-- Each request's answer has a key and a life of its own, so that no number of retries can swell an entry.
+local TOLD_UNKNOWN, TOLD_CONFLICT = '?', '!'
+
+local function answer(key, request, outcome)
+  redis.call('SET', key .. ':' .. request, outcome, 'PX', whole(retention))
+end
+
+-- A shard's marker holds the time since which it has lost nothing, and its last heartbeat.
+-- No marker, or a heartbeat older than one that we saw, means that Redis lost writes.
+local markers = {}
+
+local function save_marker(shard, marker)
+  redis.call('SET', shard .. 'marker', cjson.encode(marker), 'PX', whole(held))
+end
+
+local function marker_of(shard, since_if_new)
+  local marker = markers[shard]
+  if not marker then
+    marker = load(shard .. 'marker')
+    if not marker or marker.seen < last_seen then
+      marker = {v = VERSION, since = (not marker and since_if_new) or now, seen = math.max(now, last_seen)}
+      save_marker(shard, marker)
+    end
+    markers[shard] = marker
+  end
+  return marker
+end
+
+function operations.heartbeat(key, op)
+  local shard = shard_of(key)
+  local marker = marker_of(shard, op[2] and 0)
+  marker.seen = math.max(marker.seen, now)
+  save_marker(shard, marker)
+  redis.call('ZREMRANGEBYSCORE', shard .. 'unknown', '-inf', whole(now - held))
+  return {marker.since, marker.seen, redis.call('ZCARD', shard .. 'unknown')}
+end

@@ -1,0 +1,66 @@
+"""Structured logs on standard error, each line naming the call that it belongs to."""
+
+import logging
+import sys
+from contextvars import ContextVar
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from toolfleet.settings import Settings
+from toolfleet_contracts import Request
+
+current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor, recolour it or forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _add_call(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    if request := current_request.get():
+        return {**event, "tenant": request.tenant, "id": request.id, "tool": request.tool}
+    return event
+
+
+def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    for name, value in event.items():
+        if isinstance(value, str):
+            event[name] = "\n".join(map(printable, value.split("\n"))) if name == "exception" else printable(value)
+    return event
+
+
+def configure_logging(settings: Settings) -> None:
+    """For programs of our own. Imported as a library, toolfleet leaves logging alone."""
+    terminal = sys.stderr.isatty()
+    shared: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", key="time"),
+        _add_call,
+        structlog.processors.format_exc_info,
+    ]
+    render: list[Processor] = [structlog.processors.JSONRenderer()]
+    if settings.log_format == "text" or (settings.log_format == "auto" and terminal):
+        plain = structlog.dev.plain_traceback
+        render = [
+            _escape,
+            structlog.dev.ConsoleRenderer(colors=terminal, timestamp_key="time", exception_formatter=plain),
+        ]
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    structlog.configure(
+        processors=[*shared, *render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[structlog.stdlib.add_logger_name, *shared],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=level, force=True)
+    # aiokafka reports an outage ten times a second, and its debug lines quote records. We log each change once.
+    logging.getLogger("aiokafka").setLevel(logging.WARNING if level == logging.DEBUG else logging.CRITICAL)

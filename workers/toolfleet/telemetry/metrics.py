@@ -1,0 +1,43 @@
+"""Every metric. Label values come from the app or from closed sets, never from a caller."""
+
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+UNKNOWN_TOOL = "(unknown)"
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    """One worker's metrics, in a registry of their own."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.calls = cache(self._counter("calls", "Final replies.", "tool", "outcome").labels)
+        self.duration = cache(self._histogram("call_duration_seconds", "How long attempts ran.", "tool").labels)
+        self.queue_wait = self._histogram(
+            "queue_wait_seconds", "From a request's Kafka timestamp to its first attempt."
+        )
+        self.running = self._gauge("calls_running", "Slots in use.")
+        self.open = self._gauge("calls_open", "Requests taken on and not yet answered.")
+        self.backlog = self._gauge(
+            "backlog_calls", "Requests in this worker's partitions not yet started, read or unread."
+        )
+        self.stuck = self._gauge("handlers_stuck", "Handlers still running after their timeout or cancellation.")
+        self.replays = self._counter("replays", "Final replies that came from the ledger.")
+        self.retries = self._counter("retries", "Attempts that were scheduled after a failure.", "tool").labels
+        self.dead_letters = self._counter("dead_letters", "Dead letters written.", "reason").labels
+        self.rebalances = self._counter("rebalances", "Times that this worker was assigned partitions.")
+        self.unresolved = self._gauge("unresolved_calls", "Calls of the whole fleet whose outcome is unknown.")
+        self.ledger_losses = self._counter("ledger_losses", "Times that Redis was found to have lost data.")
+        self.redis_up = self._gauge("redis_up", "1 while the ledger answers.")
+        self.kafka_up = self._gauge("kafka_up", "1 while Kafka answers.")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, "toolfleet", registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, "toolfleet", registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
+        return Histogram(name, meaning, labels, "toolfleet", registry=self.registry, buckets=_SECONDS)

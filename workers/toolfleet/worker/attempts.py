@@ -1,0 +1,85 @@
+"""Slots, attempts and retries: what reads and effectful calls share."""
+
+import asyncio
+import time
+from functools import partial
+
+from toolfleet.settings import Settings
+from toolfleet.telemetry.metrics import Metrics
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.runner import Runner
+from toolfleet.tools.tool import Tool
+from toolfleet.worker import messages, retry
+from toolfleet.worker.delivery import EXPIRED, Abandoned, Delivery
+from toolfleet.worker.quarantine import Quarantine
+from toolfleet.worker.slots import Slots
+
+
+class Attempts:
+    def __init__(self, runner: Runner, slots: Slots, quarantine: Quarantine, settings: Settings, metrics: Metrics):
+        self._runner = runner
+        self._slots = slots
+        self._quarantine = quarantine
+        self._max_reply_bytes = settings.max_reply_bytes
+        self._metrics = metrics
+
+    async def enter(self, call: Delivery, last: Outcome | None) -> Outcome | None:
+        """Wait for a slot. Returns None holding one, or else the reason to give up. `last` is the attempt before."""
+        tenant = call.request.tenant
+        while (refusal := call.why_not_start()) is None:
+            if self._slots.take(tenant):
+                return None
+            granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            self._slots.queue(tenant, granted)
+            if await call.wait(call.seconds_left(), granted):
+                return None
+        return last if last and refusal is EXPIRED else refusal
+
+    def leave(self, call: Delivery) -> None:
+        self._slots.release(call.request.tenant)
+
+    async def run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
+        if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
+            return await self._quarantine.watch(call, partial(self._run, call, tool, number))
+        return await self._run(call, tool, number)
+
+    async def _run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
+        if refusal := call.why_not_start():
+            return refusal
+        assert call.checked is not None
+        if call.attempt is None:
+            self._metrics.queue_wait.observe(max(time.time() - call.sent_at / 1000, 0))
+        elif not (fresh := tool.validate(call.checked.value)).issues:
+            call.checked.bound = fresh.bound  # the last attempt may have changed its arguments
+        timeout, room = min(tool.timeout, call.seconds_left()), messages.room_for_result(call, self._max_reply_bytes)
+        call.attempt = self._runner.start(tool, call.checked, call.context(number), timeout, room)
+        outcome = await call.attempt.outcome
+        self._metrics.duration(tool.name).observe((outcome.duration_ms or 0) / 1000)
+        return outcome
+
+    def delay_after(self, call: Delivery, tool: Tool, outcome: Outcome, attempts: int) -> float | None:
+        """Seconds until the next attempt. None makes the outcome final, and marks it for a dead letter if need be."""
+        if outcome.unexpected:
+            call.dead_reason = "exception"
+        elif retry.may_retry(tool, outcome) and not call.cancelled:
+            if (delay := retry.delay_before_retry(tool, attempts, call.seconds_left())) is not None:
+                self._metrics.retries(tool.name).inc()
+                return delay
+            call.dead_reason = "retries_exhausted"
+        return None
+
+    async def read(self, call: Delivery, tool: Tool) -> Outcome:
+        """Run a call that needs no ledger."""
+        outcome, number = None, 0
+        while (refusal := await self.enter(call, outcome)) is None:
+            number += 1
+            try:
+                outcome = await self.run(call, tool, number)
+            finally:
+                self.leave(call)
+            if call.evicted:
+                raise Abandoned
+            if (delay := self.delay_after(call, tool, outcome, number)) is None:
+                return outcome
+            await call.wait(delay)
+        return refusal

@@ -1,0 +1,111 @@
+"""One arrival of a request at this worker, and what has been learned about it so far."""
+
+import asyncio
+import math
+import time
+from typing import Any
+
+from toolfleet.broker import Record
+from toolfleet.tools import ToolContext
+from toolfleet.tools.arguments import Arguments
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.runner import Attempt
+from toolfleet.tools.tool import Tool
+from toolfleet.tools.validation import Checked
+from toolfleet_contracts import Request
+from toolfleet_contracts.deadletter import Reason
+from toolfleet_contracts.words import Authorization
+
+CANCELLED = Outcome.refusal("cancelled", "the call was cancelled before it started")
+EXPIRED = Outcome.refusal("expired", "the deadline passed before the call started")
+
+
+class Abandoned(Exception):
+    """This worker will not answer. The offset stays open, so the partition's next owner will."""
+
+
+class Delivery:
+    # Defaults stand on the class, so that a call pays only for what it sets.
+    tool: Tool | None = None
+    arguments: Arguments | None = None
+    checked: Checked | None = None
+    authorization: Authorization = "blocked"
+    policy_reason: str | None = None
+    route: tuple[str, int] = ("", 0)
+    audit_fields: dict[str, Any] | None = None
+    attempt: Attempt | None = None
+    dead_reason: Reason | None = None
+    replayed = False
+    suspect = False
+    """It was in the partition before this worker was, so it may be what killed the last owner."""
+    cancelled = False
+    abandoned = False
+    """No new attempt may start here."""
+    evicted = False
+    """The drain is over, and its attempt was cut short."""
+    _waiter: asyncio.Future[bool] | None = None
+
+    def __init__(self, record: Record, request: Request) -> None:
+        self.record = record
+        self.request = request
+        self.request_id = request.request_id or request.id
+        self.key = request.tenant.encode()
+        self.sent_at = record.timestamp if record.timestamp >= 0 else int(time.time() * 1000)
+
+    def context(self, attempt: int) -> ToolContext:
+        request = self.request
+        return ToolContext(
+            tenant=request.tenant,
+            id=request.id,
+            request_id=self.request_id,
+            session_id=request.session_id,
+            user_id=request.user_id,
+            context=request.context,
+            deadline=request.deadline,
+            attempt=attempt,
+        )
+
+    def seconds_left(self) -> float:
+        deadline = self.request.deadline
+        return math.inf if deadline is None else deadline.timestamp() - time.time()
+
+    def why_not_start(self) -> Outcome | None:
+        if self.abandoned:
+            raise Abandoned
+        if self.cancelled:
+            return CANCELLED
+        return EXPIRED if self.request.deadline is not None and self.seconds_left() <= 0 else None
+
+    async def wait(self, seconds: float, until: asyncio.Future[bool] | None = None) -> bool:
+        """Wait for `until`, or give False when the time is up or the delivery is cancelled or abandoned."""
+        if self.abandoned:
+            raise Abandoned
+        loop = asyncio.get_running_loop()
+        self._waiter = until or loop.create_future()
+        timer = loop.call_later(min(seconds, 3600), self._wake) if seconds < math.inf else None
+        try:
+            return await self._waiter
+        finally:
+            self._waiter = None
+            if timer:
+                timer.cancel()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(False)
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._wake()
+        if self.attempt is not None:
+            self.attempt.cancel()
+
+    def abandon(self) -> None:
+        """Let a running attempt finish and be answered, but start none."""
+        self.abandoned = True
+        self._wake()
+
+    def evict(self) -> None:
+        if self.attempt is not None and not self.attempt.outcome.done():
+            self.evicted = True
+            self.attempt.cancel()

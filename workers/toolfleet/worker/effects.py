@@ -1,0 +1,187 @@
+"""Takes a request that may have effects through the ledger: claim, run, record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+
+from toolfleet.ledger.calls import Ledger, Ticket, Verdict
+from toolfleet.ledger.store import LedgerDown
+from toolfleet.settings import Settings
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.runner import Runner
+from toolfleet.tools.tool import Tool
+from toolfleet.worker import messages
+from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.delivery import Abandoned, Delivery
+from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.screening import fingerprint_of
+
+log = structlog.get_logger()
+
+_IN_PROGRESS = Outcome.refusal("in_progress", "this call is running; its final reply will follow")
+_CONFLICT = Outcome.refusal(
+    "conflict", "this id is in use with another tool, arguments, user or context; give a new call a new id"
+)
+_WHY_UNKNOWN = {
+    "lapsed": "an attempt started and was cut off before its end was recorded",
+    "forgotten": "this request is older than the ledger remembers",
+    "earlier": "the last attempt had no effect, but an earlier one was cut off",
+    "told": "an attempt for this request was cut off",
+}
+_PAUSE_SECONDS = 0.25
+
+
+class Effects:
+    def __init__(self, ledger: Ledger, attempts: Attempts, runner: Runner, outbox: Outbox, settings: Settings) -> None:
+        self._ledger = ledger
+        self._attempts = attempts
+        self._runner = runner
+        self._outbox = outbox
+        self._settings = settings
+        self._held: dict[Ticket, str] = {}
+        self.late: set[asyncio.Task[None]] = set()
+
+    async def settle(self, call: Delivery, refusal: Outcome | None) -> Outcome:
+        """The request's final outcome. Even a refusal goes through the ledger, so that it cannot hide a done effect."""
+        idempotent = call.tool is not None and call.tool.idempotent
+        ticket = self._ledger.ticket(call.request, fingerprint_of(call), idempotent=idempotent, sent_at=call.sent_at)
+        if refusal is None:
+            await self._outbox.propose(call)
+        outcome, attempts, waits = None, 0, 0
+        try:
+            while True:
+                result = await self._claim(call, ticket, refusal, outcome)
+                if type(result) is int:
+                    assert call.tool is not None
+                    attempts += 1
+                    outcome, verdict = await self._attempt(call, call.tool, ticket, result, attempts)
+                else:
+                    assert isinstance(result, tuple)
+                    outcome, verdict = result
+                if verdict.kind == "recorded" and outcome:
+                    return outcome
+                if verdict.kind == "wait":
+                    if not waits:
+                        self._outbox.notify(call, _IN_PROGRESS)
+                    waits += 1
+                    await call.wait(min(0.02 * waits, 0.5))
+                elif verdict.kind != "stale":
+                    return await self._outcome_of(call, ticket, verdict)
+        except Abandoned:
+            if ticket in self._held:
+                await self._hand_over(ticket, may_have_applied=call.evicted)
+            raise
+        finally:
+            self._held.pop(ticket, None)
+
+    async def _claim(
+        self, call: Delivery, ticket: Ticket, refusal: Outcome | None, last: Outcome | None
+    ) -> int | tuple[Outcome | None, Verdict]:
+        """The number of an attempt that may start, with a slot held; or the refusal given and the ledger's verdict."""
+        while True:
+            while not self._ledger.store.up.is_set():  # without a slot, so that reads go on
+                await call.wait(_PAUSE_SECONDS)
+            given = refusal or await self._attempts.enter(call, last)
+            asked_at, result = time.monotonic(), None
+            try:
+                result = await self._ledger.claim(ticket, given)
+            except LedgerDown as error:
+                self._ledger.store.note_failure(error)
+            if type(result) is int:
+                self._held[ticket] = ticket.token
+                # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
+                if time.monotonic() - asked_at < self._settings.lease_seconds * 0.6:
+                    return result
+            if given is None:
+                self._attempts.leave(call)
+            if isinstance(result, Verdict):
+                self._held.pop(ticket, None)
+                return given, result
+            if result is None:
+                await call.wait(_PAUSE_SECONDS)
+
+    async def _attempt(
+        self, call: Delivery, tool: Tool, ticket: Ticket, number: int, attempts: int
+    ) -> tuple[Outcome, Verdict]:
+        """Run the claimed attempt and record it. The verdict is "stale" when there is to be another claim."""
+        try:
+            outcome = await self._attempts.run(call, tool, number)
+        finally:
+            self._attempts.leave(call)
+        unknown = outcome.status == "unknown"
+        if call.evicted and not (tool.guarded and unknown):
+            call.evicted = unknown
+            raise Abandoned
+        token = ticket.token
+        self._ledger.next_attempt(ticket)
+        if outcome.error and (delay := self._attempts.delay_after(call, tool, outcome, attempts)) is not None:
+            rest = partial(self._ledger.rest, ticket, token, may_have_applied=unknown, hand_over=False)
+            if (await self._insist(rest)).kind == "recorded":
+                await call.wait(delay)
+                return outcome, Verdict("stale")
+        if call.dead_reason and not unknown and call.dead_reason != "worker_killer":
+            await self._outbox.bury(call, outcome)  # after the record, a crash would replay the failure and no letter
+        verdict = await self._insist(partial(self._ledger.record, ticket, token, outcome))
+        self._held.pop(ticket, None)
+        if verdict.kind == "stale":
+            log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
+        elif unknown and call.attempt and call.attempt.late:
+            task = asyncio.create_task(self._record_late(call, ticket, token, call.attempt.late))
+            self.late.add(task)
+            task.add_done_callback(self.late.discard)
+        return outcome, verdict
+
+    async def _outcome_of(self, call: Delivery, ticket: Ticket, verdict: Verdict) -> Outcome:
+        if verdict.kind == "conflict":
+            return _CONFLICT
+        if verdict.kind == "answer":
+            call.replayed, call.dead_reason = True, None
+            return Outcome.from_body(verdict.body)
+        # A delivery that ran the attempt itself answers on time, and leaves the asking to the next.
+        if call.attempt is None and verdict.why != "told" and (done := await self._reconcile(call)):
+            settled = await self._insist(partial(self._ledger.record, ticket, verdict.token, done))
+            if settled.kind == "recorded":
+                return done
+        if verdict.body:
+            return Outcome.from_body(verdict.body)
+        cause = _WHY_UNKNOWN.get(verdict.why, _WHY_UNKNOWN["told"])
+        return Outcome.unknown(f"{cause}; it may or may not have taken effect", retryable=ticket.idempotent)
+
+    async def _reconcile(self, call: Delivery) -> Outcome | None:
+        if call.tool is None or call.tool.reconcile is None or call.checked is None:
+            return None
+        room = messages.room_for_result(call, self._settings.max_reply_bytes)
+        return await self._runner.reconcile(call.tool, call.checked, call.context(1), room)
+
+    async def _record_late(self, call: Delivery, ticket: Ticket, token: str, late: Awaitable[Outcome]) -> None:
+        """A handler that outlived its timeout or cancellation may yet say what happened."""
+        outcome = await late
+        if outcome.status != "unknown":
+            verdict = await self._insist(partial(self._ledger.record, ticket, token, outcome))
+            if verdict.kind == "recorded":
+                log.info("a late handler settled an unknown outcome", status=outcome.status)
+                await self._outbox.answer(call, outcome)
+
+    async def _hand_over(self, ticket: Ticket, *, may_have_applied: bool) -> None:
+        """No handler of ours is running, so the next owner need neither wait out the lease nor call it unknown."""
+        token = self._held.pop(ticket)
+        await self._insist(partial(self._ledger.rest, ticket, token, may_have_applied=may_have_applied, hand_over=True))
+
+    async def _insist(self, operation: Callable[[], Awaitable[Verdict]]) -> Verdict:
+        while True:
+            try:
+                return await operation()
+            except LedgerDown as error:
+                self._ledger.store.note_failure(error)
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await self._ledger.store.up.wait()
+
+    async def renew_leases(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.lease_seconds / 4)
+            await self._ledger.store.up.wait()
+            renewals = [self._ledger.renew(ticket, token) for ticket, token in self._held.items()]
+            await asyncio.gather(*renewals, return_exceptions=True)  # one that fails is sent again next time

@@ -1,0 +1,184 @@
+"""Puts a worker together, starts it, and shuts it down in order."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+import structlog
+from prometheus_client import REGISTRY, generate_latest
+
+from toolfleet.broker import Topics
+from toolfleet.broker.tail import Tail
+from toolfleet.broker.writer import Writer
+from toolfleet.errors import SetupError
+from toolfleet.ledger.calls import Ledger
+from toolfleet.ledger.store import Store
+from toolfleet.settings import Settings
+from toolfleet.telemetry.http import probes, serving
+from toolfleet.telemetry.metrics import Metrics
+from toolfleet.tools import Toolbox
+from toolfleet.tools.runner import Runner
+from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.cancellations import Cancellations
+from toolfleet.worker.continuity import Continuity
+from toolfleet.worker.effects import Effects
+from toolfleet.worker.intake import Intake
+from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.pipeline import Pipeline
+from toolfleet.worker.quarantine import Quarantine
+from toolfleet.worker.screening import Screening
+from toolfleet.worker.slots import Slots
+
+log = structlog.get_logger()
+
+_LAST_WORDS_SECONDS = 2  # after the drain, to record and answer the calls that it cut short
+
+
+class Worker:
+    """Serves a toolbox until `stop()`. `run()` raises SetupError if it cannot start."""
+
+    def __init__(self, toolbox: Toolbox, settings: Settings) -> None:
+        self.ready = asyncio.Event()
+        self.http = ""
+        self._toolbox = toolbox
+        self._settings = settings
+        self._topics = Topics(settings.namespace)
+        self._stopping = asyncio.Event()
+        self._hurried = asyncio.Event()
+        self._failure: BaseException | None = None
+
+        metrics = self._metrics = Metrics()
+        self._writer = Writer(settings)
+        self._store = Store(settings)
+        self._runner = Runner(max_threads=settings.concurrency)
+        self._continuity = Continuity(self._store, settings, metrics)
+        self._cancellations = Cancellations()
+        ledger, slots, outbox = (
+            Ledger(self._store),
+            Slots(settings.concurrency),
+            Outbox(self._writer, settings, metrics),
+        )
+        attempts = Attempts(self._runner, slots, Quarantine(ledger), settings, metrics)
+        self._effects = Effects(ledger, attempts, self._runner, outbox, settings)
+        pipeline = Pipeline(Screening(toolbox, self._runner, settings.max_depth), attempts, self._effects, outbox)
+        intake = self._intake = Intake(pipeline, self._cancellations, settings, metrics, self._fail)
+
+        metrics.running.set_function(lambda: slots.used)
+        metrics.open.set_function(lambda: len(intake.tasks))
+        metrics.backlog.set_function(intake.backlog)
+        metrics.stuck.set_function(lambda: self._runner.stuck)
+        metrics.redis_up.set_function(self._store.up.is_set)
+        metrics.kafka_up.set_function(lambda: intake.group.reachable)
+
+    def stop(self) -> None:
+        """Begin the drain. Called again, it ends the drain now."""
+        (self._hurried if self._stopping.is_set() else self._stopping).set()
+
+    async def run(self) -> None:
+        settings = self._settings
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._writer)
+            self._writer.require(*self._topics.all)
+            await stack.enter_async_context(self._store)
+            await self._continuity.establish()
+            self.http = await stack.enter_async_context(
+                serving(probes(self._scrape, self._why_not_ready), settings.http)
+            )
+            log.info("starting", http=self.http, namespace=settings.namespace, tools=self._toolbox.names())
+            await self._start_app(stack)
+            stack.push_async_callback(self._runner.close)
+
+            # Cancellations first: one may name a request that is waiting for us.
+            since = int((time.time() - settings.retention_seconds) * 1000)
+            control = await stack.enter_async_context(Tail(settings, self._topics.control, since))
+            async for records in control.existing():
+                self._cancellations.apply(records, ())
+
+            for work in (
+                self._continuity.watch(),
+                self._effects.renew_leases(),
+                self._writer.watch(),
+                self._follow_control(control),
+                self._intake.group.run(),
+                self._intake.run(),
+                self._announce(),
+            ):
+                self._keep_running(stack, work)
+            try:
+                await self._stopping.wait()
+            finally:
+                await self._drain()
+        if self._failure is not None:
+            raise self._failure
+        log.info("stopped")
+
+    async def _start_app(self, stack: AsyncExitStack) -> None:
+        try:
+            await stack.enter_async_context(self._toolbox.running())
+        except Exception as error:
+            log.debug("a startup hook failed", exc_info=error)
+            raise SetupError(f"a startup hook of the app failed: {error!r}; --log-level debug shows where") from error
+
+    def _keep_running(self, stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+        """A side task that dies stops the worker, which would otherwise look well and do nothing."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+
+        async def end() -> None:
+            task.cancel()
+            await asyncio.wait([task])
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(ended)
+        stack.push_async_callback(end)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stopping.set()
+
+    async def _announce(self) -> None:
+        await self._intake.group.joined.wait()
+        log.info("ready", http=self.http)
+        self.ready.set()
+
+    async def _follow_control(self, control: Tail) -> None:
+        async for records in control.follow():
+            self._cancellations.apply(records, self._intake.calls)
+
+    async def _drain(self) -> None:
+        """Stop intake; go on polling, renewing and committing; cut short what outlasts the drain; commit."""
+        intake = self._intake
+        intake.close()
+        log.info("draining", open=len(intake.tasks))
+        if intake.tasks:
+            finished = asyncio.ensure_future(asyncio.wait(intake.tasks))
+            hurried = asyncio.ensure_future(self._hurried.wait())
+            either: list[asyncio.Future[Any]] = [finished, hurried]
+            await asyncio.wait(either, timeout=self._settings.drain_seconds, return_when=asyncio.FIRST_COMPLETED)
+            finished.cancel()
+            hurried.cancel()
+        if intake.tasks:
+            log.warning("the drain is over; cutting calls short", open=len(intake.tasks))
+            for call in intake.calls:
+                call.evict()
+        if unfinished := intake.tasks | self._effects.late:
+            await asyncio.wait(unfinished, timeout=_LAST_WORDS_SECONDS)
+        if unfinished := intake.tasks | self._effects.late:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(unfinished, timeout=1)
+        await intake.group.commit()
+
+    async def _scrape(self) -> bytes:
+        return generate_latest(self._metrics.registry) + generate_latest(REGISTRY)
+
+    async def _why_not_ready(self) -> str | None:
+        if self._stopping.is_set():
+            return "draining"
+        if not self._intake.group.reachable:
+            return "Kafka does not answer"
+        return None if self._intake.group.joined.is_set() else "not in the group yet"

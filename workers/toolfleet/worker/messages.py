@@ -1,0 +1,121 @@
+"""The bytes of replies, audit entries and dead letters. No I/O.
+
+They are built without the contracts' models, which cost more than the rest of a call; tests hold them to the schemas.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from toolfleet.broker import Headers, Record
+from toolfleet.tools.outcome import Outcome
+from toolfleet.worker.delivery import Delivery
+from toolfleet_contracts import Request, deadletter, jsontext
+
+_ENVELOPE_BYTES = 100
+_CUT_CHARACTERS = 1000
+
+
+def envelope(call: Delivery) -> bytes:
+    request = call.request
+    fields = {"v": 1, "id": request.id, "request_id": call.request_id, "tenant": request.tenant, "tool": request.tool}
+    if request.call_id is not None:
+        fields["call_id"] = request.call_id
+    return orjson.dumps(fields)
+
+
+def room_for_result(call: Delivery, max_reply_bytes: int) -> int:
+    return max(max_reply_bytes - len(envelope(call)) - _ENVELOPE_BYTES, 300)
+
+
+def reply(call: Delivery, outcome: Outcome, *, final: bool) -> bytes:
+    return b'%b,"final":%b,"replayed":%b,%b' % (
+        envelope(call)[:-1],
+        b"true" if final else b"false",
+        b"true" if call.replayed else b"false",
+        outcome.body[1:],
+    )
+
+
+def reply_headers(record: Record) -> Headers:
+    return [item for item in record.headers if item[0] in ("traceparent", "tracestate") and len(item[1] or b"") <= 512]
+
+
+def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> bytes:
+    """The `proposed` entry, or with an outcome the `outcome` entry."""
+    if call.audit_fields is None:
+        call.audit_fields = _request_fields(call)
+    fields = call.audit_fields | {
+        "time": datetime.now(UTC),
+        "authorization": call.authorization,
+        "policy_reason": call.policy_reason,
+    }
+    if outcome is not None:
+        fields["phase"] = "outcome"
+        fields["status"] = outcome.status
+        fields["error"] = outcome.error
+        fields["replayed"] = call.replayed
+        fields["duration_ms"] = outcome.duration_ms
+        fields["effects"] = outcome.effects
+        fields["summary"] = outcome.summary or _summary(call, outcome)
+    entry = orjson.dumps(fields, option=orjson.OPT_UTC_Z)
+    # The bulkiest go first. The request itself is whole in its own topic.
+    for name in ("raw", "user_request", "session_id", "user_id", "effects", "arguments"):
+        if len(entry) <= max_bytes:
+            break
+        value = fields[name]
+        fields[name] = value[:_CUT_CHARACTERS] if isinstance(value, str) else [] if name == "effects" else None
+        entry = orjson.dumps(fields | {"truncated": True}, option=orjson.OPT_UTC_Z)
+    return entry
+
+
+def _request_fields(call: Delivery) -> dict[str, Any]:
+    request, read = call.request, call.arguments
+    fields = {
+        "v": 1,
+        "phase": "proposed",
+        "time": None,
+        "tenant": request.tenant,
+        "id": request.id,
+        "request_id": call.request_id,
+        "session_id": request.session_id,
+        "user_id": request.user_id,
+        "user_request": request.user_request,
+        "tool": request.tool,
+        "effect": call.tool and call.tool.effect,
+        "arguments": orjson.Fragment(jsontext.dumps(read.value)) if read else None,
+        "raw": (read.raw or None) if read else None,
+        "approver": None,
+        "status": "not_run",
+        "error": None,
+        "duration_ms": None,
+        "effects": (),
+        "summary": None,
+    }
+    if repairs := (read.repairs if read else []) + (call.checked.repairs if call.checked else []):
+        fields["repairs"] = repairs
+    return fields
+
+
+def _summary(call: Delivery, outcome: Outcome) -> str:
+    name = call.request.tool or "the request"
+    if outcome.status == "success":
+        return f"{name} succeeded"
+    if outcome.status == "unknown":
+        return f"{name} may or may not have taken effect"
+    return f"{name} {'did not run' if outcome.status == 'not_run' else 'failed'}: {outcome.error}"
+
+
+def dead_letter_headers(record: Record, request: Request | None, reason: deadletter.Reason, detail: str) -> Headers:
+    added = {
+        deadletter.VERSION: "1",
+        deadletter.REASON: reason,
+        deadletter.DETAIL: detail[:_CUT_CHARACTERS],
+        deadletter.SOURCE: f"{record.topic}/{record.partition}/{record.offset}",
+        deadletter.SENT: str(record.timestamp),
+        deadletter.TIME: datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+    }
+    if request is not None:
+        added |= {deadletter.TENANT: request.tenant, deadletter.ID: request.id, deadletter.TOOL: request.tool}
+    return [(name, text.encode()) for name, text in added.items() if text]

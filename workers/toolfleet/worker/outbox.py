@@ -1,0 +1,121 @@
+"""Sends replies, audit entries and dead letters. When a method here returns, Kafka has them."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from toolfleet.broker import Record, Topics
+from toolfleet.broker.writer import Ack, Rejection, Writer
+from toolfleet.settings import Settings
+from toolfleet.telemetry.metrics import UNKNOWN_TOOL, Metrics
+from toolfleet.tools.outcome import Outcome
+from toolfleet.worker import messages
+from toolfleet.worker.delivery import Delivery
+from toolfleet_contracts import Issue, Request, deadletter
+
+log = structlog.get_logger()
+
+_AUDIT_EXTRA_BYTES = 64_000
+_CUT_BYTES = 16_000  # for a topic that is configured smaller than the limits need
+
+
+class Outbox:
+    def __init__(self, writer: Writer, settings: Settings, metrics: Metrics) -> None:
+        self._writer = writer
+        self._topics = Topics(settings.namespace)
+        self._audit_bytes = settings.max_request_bytes + _AUDIT_EXTRA_BYTES
+        self._metrics = metrics
+        self._complained: Rejection | None = None
+
+    async def find_route(self, call: Delivery) -> Issue | None:
+        """Set where the reply goes. If the request names no such place, say why, and use the default."""
+        request, writer = call.request, self._writer
+        topic = request.reply_to or self._topics.replies
+        issue = None
+        if not self._topics.is_for_replies(topic):
+            issue = Issue(path="/reply_to", message=f"must be {self._topics.replies} or {self._topics.replies}.<name>")
+        elif (request.reply_partition or 0) >= writer.partitions(topic):
+            while not await writer.refresh():  # it may be new
+                await call.wait(0.5)
+            if not writer.partitions(topic):
+                issue = (
+                    Issue(path="/reply_to", message="names a topic that does not exist") if request.reply_to else None
+                )
+            elif (request.reply_partition or 0) >= writer.partitions(topic):
+                issue = Issue(path="/reply_partition", message=f"must be less than {writer.partitions(topic)}")
+        if issue or request.reply_partition is None:
+            topic = self._topics.replies if issue else topic
+            call.route = topic, writer.partition_for(topic, call.key)
+        else:
+            call.route = topic, request.reply_partition
+        return issue
+
+    async def propose(self, call: Delivery) -> None:
+        if rejection := await self._audit(call, None, self._audit_bytes):
+            await self._insist(rejection, lambda cut: self._audit(call, None, _CUT_BYTES if cut else self._audit_bytes))
+
+    def notify(self, call: Delivery, outcome: Outcome) -> Ack:
+        """Send a reply that is not final."""
+        return self._reply(call, outcome, final=False)
+
+    async def answer(self, call: Delivery, outcome: Outcome) -> None:
+        # The letter goes first: whoever is told "unknown" can count on an operator being able to find it.
+        if outcome.status == "unknown" or call.dead_reason:
+            await self.bury(call, outcome)
+        replied = self._reply(call, outcome, final=True)
+        if rejection := await self._audit(call, outcome, self._audit_bytes):
+            size = self._audit_bytes
+            await self._insist(rejection, lambda cut: self._audit(call, outcome, _CUT_BYTES if cut else size))
+        if rejection := await replied:
+            await self.dead_letter(call.record, call.request, "undeliverable", rejection.cause)
+        self._metrics.calls(call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error or "ok").inc()
+        if call.replayed:
+            self._metrics.replays.inc()
+
+    async def bury(self, call: Delivery, outcome: Outcome) -> None:
+        """Write the letter that this outcome calls for."""
+        reason, call.dead_reason = call.dead_reason, None
+        if outcome.status == "unknown" and reason != "worker_killer":
+            reason = "outcome_unknown"
+        if reason:
+            await self.dead_letter(call.record, call.request, reason, outcome.detail or "")
+
+    async def dead_letter(
+        self, record: Record, request: Request | None, reason: deadletter.Reason, detail: str
+    ) -> None:
+        topic = self._topics.dead
+        added = messages.dead_letter_headers(record, request, reason, detail)
+
+        def send(cut: bool) -> Ack:
+            partition = self._writer.partition_for(topic, (record.key or b"")[:256])
+            if not cut:
+                return self._writer.send(topic, partition, record.key, record.value, [*record.headers, *added])
+            value, size = (record.value or b"")[:_CUT_BYTES], str(len(record.value or b"")).encode()
+            key = record.key and record.key[:1024]
+            return self._writer.send(topic, partition, key, value, [*added, (deadletter.TRUNCATED, size)])
+
+        if rejection := await send(False):
+            await self._insist(rejection, send)
+        self._metrics.dead_letters(reason).inc()
+        log.warning("dead letter", reason=reason, source=f"{record.topic}/{record.partition}/{record.offset}")
+
+    def _reply(self, call: Delivery, outcome: Outcome, *, final: bool) -> Ack:
+        headers = messages.reply_headers(call.record) if call.record.headers else ()
+        return self._writer.send(*call.route, call.key, messages.reply(call, outcome, final=final), headers)
+
+    def _audit(self, call: Delivery, outcome: Outcome | None, max_bytes: int) -> Ack:
+        topic, entry = self._topics.audit, messages.audit_entry(call, outcome, max_bytes)
+        return self._writer.send(topic, self._writer.partition_for(topic, call.key), call.key, entry)
+
+    async def _insist(self, rejection: Rejection | None, send: Callable[[bool], Ack]) -> None:
+        """Without its audit entry or dead letter a request is not finished, so it waits for the topic to be mended."""
+        cut = False
+        while rejection:
+            if rejection != self._complained:
+                self._complained = rejection
+                log.error("Kafka refuses a record that must be written", cause=rejection.cause)
+            if cut or not rejection.too_large:
+                await asyncio.sleep(1)
+            cut = cut or rejection.too_large
+            rejection = await send(cut)

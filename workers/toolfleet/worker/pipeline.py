@@ -1,0 +1,61 @@
+"""The path of one record, from its bytes to its answer."""
+
+import structlog
+
+from toolfleet.broker import Record
+from toolfleet.telemetry.logs import current_request
+from toolfleet.tools.outcome import Outcome
+from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.delivery import Abandoned, Delivery
+from toolfleet.worker.effects import Effects
+from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.screening import Screening
+from toolfleet_contracts.decode import InvalidRequest
+
+log = structlog.get_logger()
+
+
+class Pipeline:
+    """When a method here returns, the record is finished. One that raises Abandoned leaves it to another worker."""
+
+    def __init__(self, screening: Screening, attempts: Attempts, effects: Effects, outbox: Outbox) -> None:
+        self._screening = screening
+        self._attempts = attempts
+        self._effects = effects
+        self._outbox = outbox
+
+    async def serve(self, call: Delivery) -> None:
+        current_request.set(call.request)
+        if issue := await self._outbox.find_route(call):
+            return await self._answer_invalid(call, InvalidRequest([issue], call.request))
+        try:
+            refusal = await self._screening.refusal(call)
+            tool = call.tool
+            if call.request.allow_writes and (tool is None or tool.effectful):
+                outcome = await self._effects.settle(call, refusal)
+            else:
+                outcome = refusal or await self._attempts.read(call, tool)  # type: ignore[arg-type]
+        except Abandoned:
+            raise
+        except Exception:
+            # A fault of our own must cost one call, not every worker that the record is delivered to.
+            log.exception("toolfleet failed while serving a call")
+            call.dead_reason = "exception"
+            outcome = Outcome.failure("other", "the worker failed while serving this call")
+            if call.request.allow_writes:
+                outcome = Outcome.unknown("the worker failed while serving this call", retryable=False)
+        return await self._outbox.answer(call, outcome)
+
+    async def reject(self, record: Record, error: InvalidRequest) -> None:
+        if error.readable is None:
+            return await self._outbox.dead_letter(record, None, "invalid_request", str(error))
+        if error.readable.reply_to is not None:
+            error.readable.reply_to = error.readable.reply_partition = None
+        call = Delivery(record, error.readable)
+        current_request.set(call.request)
+        await self._outbox.find_route(call)
+        return await self._answer_invalid(call, error)
+
+    async def _answer_invalid(self, call: Delivery, error: InvalidRequest) -> None:
+        call.dead_reason = "invalid_request"
+        await self._outbox.answer(call, Outcome.refusal("invalid_request", str(error), issues=error.issues))

@@ -1,0 +1,59 @@
+"""Finds the call that kills its workers, without blaming the calls that ran beside it.
+
+A request that may have been started before gets a strike in Redis at each start, cleared at each end. So strikes count
+deaths. With one, calls start a moment apart. With two, alone among the struck. With three, not at all.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from toolfleet.ledger.calls import Ledger
+from toolfleet.ledger.store import LedgerDown
+from toolfleet.tools.outcome import Outcome
+from toolfleet.worker.delivery import Delivery
+
+_ALONE, _GUILTY = 2, 3
+_APART_SECONDS = 0.02
+_KILLER = Outcome.failure("other", "workers died each time that they ran this call, so it was set aside")
+
+
+class Quarantine:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._line = asyncio.Lock()
+        self._struck: set[asyncio.Task[Outcome]] = set()
+
+    async def watch(self, call: Delivery, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        record = call.record
+        name = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp}"
+        strikes = await self._strike(name, known=0)
+        if strikes >= _GUILTY:
+            call.dead_reason = "worker_killer"
+            return _KILLER
+        if not strikes:
+            return await self._run(name, run)
+        async with self._line:
+            if strikes >= _ALONE and self._struck:
+                await asyncio.wait(self._struck)
+            await self._strike(name, known=strikes)
+            running = asyncio.create_task(self._run(name, run))
+            self._struck.add(running)
+            running.add_done_callback(self._struck.discard)
+            await asyncio.wait([running], timeout=None if strikes >= _ALONE else _APART_SECONDS)
+        return await running
+
+    async def _strike(self, name: str, known: int) -> int:
+        # Reads go on without Redis, only unwatched.
+        if self._ledger.store.up.is_set():
+            with suppress(LedgerDown):
+                return await self._ledger.strike(name, self._ledger.new_token(), known)
+        return 0
+
+    async def _run(self, name: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        try:
+            return await run()
+        finally:
+            if self._ledger.store.up.is_set():
+                with suppress(LedgerDown):
+                    await self._ledger.clear_strikes(name)

@@ -1,0 +1,49 @@
+"""The steps before a call may run: find the tool, permit, validate, apply the policy."""
+
+from toolfleet.tools import Toolbox
+from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.runner import Runner
+from toolfleet.worker.delivery import Delivery
+from toolfleet_contracts.identity import fingerprint
+
+
+class Screening:
+    def __init__(self, toolbox: Toolbox, runner: Runner, max_depth: int) -> None:
+        self._toolbox = toolbox
+        self._runner = runner
+        self._max_depth = max_depth
+
+    async def refusal(self, call: Delivery) -> Outcome | None:
+        """Why the call must not run, if anything. Leaves the tool and its arguments on `call`."""
+        request = call.request
+        arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
+        tool = call.tool = self._toolbox.find(request.tool)
+        if tool is None:
+            return Outcome.refusal("unknown_tool", f"there is no tool named {request.tool!r}")
+        if tool.effectful and not request.allow_writes:
+            return _blocked(call, f"{tool.name} changes things, and this request does not allow writes")
+        if arguments.value is None:
+            return Outcome.invalid_arguments(arguments.issues)
+        checked = tool.validate(arguments.value, self._max_depth)
+        if checked.issues:
+            return Outcome.invalid_arguments(checked.issues)
+        call.checked = checked
+        if tool.check is not None and (refusal := await self._runner.check(tool, checked, call.context(1))):
+            return refusal
+        if tool.effect in ("external", "irreversible"):
+            return _blocked(call, f"{tool.name} is {tool.effect}, so it needs an approval, and none can be given")
+        call.authorization = "automatic"
+        return None
+
+
+def _blocked(call: Delivery, reason: str) -> Outcome:
+    call.policy_reason = reason
+    return Outcome.refusal("not_permitted", reason)
+
+
+def fingerprint_of(call: Delivery) -> str:
+    """Taken before any tool's repairs, so that a change of tools cannot turn a resend into a conflict."""
+    request, read = call.request, call.arguments
+    arguments = request.arguments if read is None or read.value is None else read.value
+    return fingerprint(request.tool, arguments, request.user_id, request.context)

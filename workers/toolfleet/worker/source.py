@@ -1,0 +1,53 @@
+"""One partition that this worker reads: its records waiting to be taken on, and its offsets. No I/O."""
+
+from collections import deque
+
+from toolfleet.broker import Partition, Record
+from toolfleet.broker.group import Commit
+from toolfleet.worker.offsets import Offsets
+
+_BUFFER_RECORDS = 3000
+_BUFFER_BYTES = 1_000_000
+
+
+def size_of(record: Record) -> int:
+    size = len(record.value or b"") + len(record.key or b"")
+    return size + sum(len(name) + len(value or b"") for name, value in record.headers) if record.headers else size
+
+
+class Source:
+    def __init__(self, partition: Partition, commit: Commit | None) -> None:
+        self.partition = partition
+        self.offsets = Offsets(commit)
+        self.committed = commit
+        self.position = self.offsets.next
+        """The offset to fetch next."""
+        self.inherited_end: int | None = None
+        """Where the partition ended when we first read it. An earlier owner may have started the records below."""
+        self.buffer: deque[Record] = deque()
+        self._bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.buffer) > _BUFFER_RECORDS or self._bytes > _BUFFER_BYTES
+
+    def was_truncated(self, records: list[Record], position: int, end: int) -> bool:
+        """Whether offsets that we have seen, or were told are finished, now name other records."""
+        return (records[0].offset if records else position) < self.position or end < self.offsets.horizon
+
+    def add(self, records: list[Record], position: int, end: int) -> None:
+        if self.inherited_end is None and records:
+            self.inherited_end = end
+        self.buffer.extend(records)
+        self._bytes += sum(map(size_of, records))
+        self.position = position
+
+    def take(self) -> tuple[Record, int]:
+        record = self.buffer.popleft()
+        size = size_of(record)
+        self._bytes -= size
+        return record, size
+
+    def commit(self) -> Commit:
+        self.offsets.passed(self.buffer[0].offset if self.buffer else self.position)
+        return self.offsets.commit()
