@@ -19,8 +19,8 @@ _SHORTEST_SESSION_SECONDS = 6  # what a broker accepts by default
 _REQUEST_SECONDS = 3
 _COMMIT_EVERY_SECONDS = 0.5
 _STALL_SECONDS = 30
-_FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
-_PASSING = (SetupError, *connection.FAILURES)
+_FORBIDDEN: tuple[type[Exception], ...] = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
+_PASSING: tuple[type[Exception], ...] = (SetupError, *connection.FAILURES)
 
 
 class Commit(NamedTuple):
