@@ -68,8 +68,10 @@ class Attempts:
             call.dead_reason = "retries_exhausted"
         return None
 
-    async def read(self, call: Delivery, tool: Tool) -> Outcome:
+    async def read(self, call: Delivery) -> Outcome:
         """Run a call that needs no ledger."""
+        tool = call.tool
+        assert tool is not None
         outcome, number = None, 0
         while (refusal := await self.enter(call, outcome)) is None:
             number += 1

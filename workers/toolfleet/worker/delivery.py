@@ -52,6 +52,11 @@ class Delivery:
         self.key = request.tenant.encode()
         self.sent_at = record.timestamp if record.timestamp >= 0 else int(time.time() * 1000)
 
+    @property
+    def needs_ledger(self) -> bool:
+        """Whether any delivery of this request may have had an effect, with today's tools or with others."""
+        return self.request.allow_writes and (self.tool is None or self.tool.effectful)
+
     def context(self, attempt: int) -> ToolContext:
         request = self.request
         return ToolContext(

@@ -30,11 +30,10 @@ class Pipeline:
             return await self._answer_invalid(call, InvalidRequest([issue], call.request))
         try:
             refusal = await self._screening.refusal(call)
-            tool = call.tool
-            if call.request.allow_writes and (tool is None or tool.effectful):
+            if call.needs_ledger:
                 outcome = await self._effects.settle(call, refusal)
             else:
-                outcome = refusal or await self._attempts.read(call, tool)  # type: ignore[arg-type]
+                outcome = refusal or await self._attempts.read(call)
         except Abandoned:
             raise
         except Exception:
@@ -42,7 +41,7 @@ class Pipeline:
             log.exception("toolfleet failed while serving a call")
             call.dead_reason = "exception"
             outcome = Outcome.failure("other", "the worker failed while serving this call")
-            if call.request.allow_writes:
+            if call.needs_ledger:
                 outcome = Outcome.unknown("the worker failed while serving this call", retryable=False)
         return await self._outbox.answer(call, outcome)
 
