@@ -10,6 +10,8 @@ import pytest
 from scripts.stack import Stack
 from scripts.stack.shared import DEFAULT_FOLDER, KAFKA, REDIS
 
+pytest_plugins = ["tests.support.fixtures"]
+
 # `make test` sets these: the folder of a stack that it started, or why there is no Kafka.
 STACK = Stack(Path(os.environ.get("TEST_STACK", DEFAULT_FOLDER)))
 NO_KAFKA = os.environ.get("TEST_NO_KAFKA")
