@@ -80,8 +80,8 @@ class Ledger:
         return result if type(result) is int else _verdict(result)
 
     async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Verdict:
-        body = outcome.body.decode()
-        return _verdict(await self.store.apply(ticket.key, "record", token, *ticket.identity, outcome.status, body))
+        facts = outcome.status, outcome.body.decode(), ticket.idempotent, ticket.sent_at
+        return _verdict(await self.store.apply(ticket.key, "record", token, *ticket.identity, *facts))
 
     async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Verdict:
         return _verdict(

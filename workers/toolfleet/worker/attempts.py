@@ -40,7 +40,7 @@ class Attempts:
 
     async def run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
         if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
-            return await self._quarantine.watch(call, partial(self._run, call, tool, number))
+            return await self._quarantine.watch(call, "handler", partial(self._run, call, tool, number))
         return await self._run(call, tool, number)
 
     async def _run(self, call: Delivery, tool: Tool, number: int) -> Outcome:

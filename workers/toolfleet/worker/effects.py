@@ -17,6 +17,7 @@ from toolfleet.worker import messages
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import fingerprint_of
 
 log = structlog.get_logger()
@@ -35,10 +36,19 @@ _PAUSE_SECONDS = 0.25
 
 
 class Effects:
-    def __init__(self, ledger: Ledger, attempts: Attempts, runner: Runner, outbox: Outbox, settings: Settings) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        attempts: Attempts,
+        runner: Runner,
+        quarantine: Quarantine,
+        outbox: Outbox,
+        settings: Settings,
+    ) -> None:
         self._ledger = ledger
         self._attempts = attempts
         self._runner = runner
+        self._quarantine = quarantine
         self._outbox = outbox
         self._settings = settings
         self._held: dict[Ticket, str] = {}
@@ -90,6 +100,8 @@ class Effects:
                 result = await self._ledger.claim(ticket, given)
             except LedgerDown as error:
                 self._ledger.store.note_failure(error)
+                if given is None:  # it may have been applied, and then is ours to hand over
+                    self._held.setdefault(ticket, ticket.token)
             if type(result) is int:
                 self._held[ticket] = ticket.token
                 # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
@@ -154,7 +166,9 @@ class Effects:
         if call.tool is None or call.tool.reconcile is None or call.checked is None:
             return None
         room = messages.room_for_result(call, self._settings.max_reply_bytes)
-        return await self._runner.reconcile(call.tool, call.checked, call.context(1), room)
+        ask = partial(self._runner.reconcile, call.tool, call.checked, call.context(1), room)
+        found = await self._quarantine.watch(call, "reconcile", ask)
+        return found if found and found.status == "success" else None
 
     async def _record_late(self, call: Delivery, ticket: Ticket, token: str, late: Awaitable[Outcome]) -> None:
         """A handler that outlived its timeout or cancellation may yet say what happened."""
@@ -167,8 +181,9 @@ class Effects:
 
     async def _hand_over(self, ticket: Ticket, *, may_have_applied: bool) -> None:
         """No handler of ours is running, so the next owner need neither wait out the lease nor call it unknown."""
-        token = self._held.pop(ticket)
-        await self._insist(partial(self._ledger.rest, ticket, token, may_have_applied=may_have_applied, hand_over=True))
+        for token in dict.fromkeys([self._held.pop(ticket), ticket.token]):  # the latter, if its claim went unconfirmed
+            rest = partial(self._ledger.rest, ticket, token, may_have_applied=may_have_applied, hand_over=True)
+            await self._insist(rest)
 
     async def _insist(self, operation: Callable[[], Awaitable[Verdict]]) -> Verdict:
         while True:

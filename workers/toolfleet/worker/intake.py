@@ -60,7 +60,7 @@ class Intake:
 
     def received(self, partition: Partition, records: list[Record], position: int, end: int) -> None:
         source = self._sources[partition]
-        if source.was_truncated(records, position, end):
+        if source.was_truncated(records, position):
             log.warning("a partition was truncated; reading it anew", partition=f"{partition[0]}/{partition[1]}")
             while source.buffer and not self._closed:  # these are in Kafka no more, so we are their only chance
                 self._take_on(source)

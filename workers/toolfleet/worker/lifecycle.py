@@ -18,6 +18,7 @@ from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import probes, serving
 from toolfleet.telemetry.metrics import Metrics
+from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
 from toolfleet.tools.runner import Runner
 from toolfleet.worker.attempts import Attempts
@@ -60,9 +61,11 @@ class Worker:
             Slots(settings.concurrency),
             Outbox(self._writer, settings, metrics),
         )
-        attempts = Attempts(self._runner, slots, Quarantine(ledger), settings, metrics)
-        self._effects = Effects(ledger, attempts, self._runner, outbox, settings)
-        pipeline = Pipeline(Screening(toolbox, self._runner, settings.max_depth), attempts, self._effects, outbox)
+        quarantine = Quarantine(ledger)
+        attempts = Attempts(self._runner, slots, quarantine, settings, metrics)
+        self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
+        screening = Screening(toolbox, self._runner, quarantine, settings.max_depth)
+        pipeline = Pipeline(screening, attempts, self._effects, outbox)
         intake = self._intake = Intake(pipeline, self._cancellations, settings, metrics, self._fail)
 
         metrics.running.set_function(lambda: slots.used)
@@ -89,6 +92,7 @@ class Worker:
             log.info("starting", http=self.http, namespace=settings.namespace, tools=self._toolbox.names())
             await self._start_app(stack)
             stack.push_async_callback(self._runner.close)
+            await self._runner.warm(self._toolbox)
 
             # Cancellations first: one may name a request that is waiting for us.
             since = int((time.time() - settings.retention_seconds) * 1000)
@@ -104,6 +108,7 @@ class Worker:
                 self._intake.group.run(),
                 self._intake.run(),
                 self._announce(),
+                LoopWatchdog(self._metrics.loop_lag.set).run(),
             ):
                 self._keep_running(stack, work)
             try:

@@ -24,7 +24,7 @@ class Offsets:
         """Below this, an earlier owner finished every record but those in `_inherited`."""
         self._inherited: deque[int] = deque()
         self._unfinished: dict[int, None] = {}  # in order of arrival, which is ascending
-        if commit and (match := re.fullmatch(rf"1:{commit.offset}:((?:\d+,\d+,?)+)", commit.metadata)):
+        if commit and (match := re.fullmatch(rf"1:{commit.offset}:(\d+(?:,\d+)*)", commit.metadata)):
             runs = [int(run) for run in re.findall(r"\d+", match[1])]
             if len(runs) % 2 == 0 and sum(runs[::2]) <= _LISTED_AT_MOST:
                 for unfinished, finished in zip(runs[::2], runs[1::2], strict=True):
@@ -50,6 +50,11 @@ class Offsets:
         self.next = max(self.next, position)
         while self._inherited and self._inherited[0] < position:
             self._inherited.popleft()
+
+    def disinherit(self) -> None:
+        """The partition is shorter than the earlier owner knew it, so its word on what lies ahead is void."""
+        self.horizon = self.next
+        self._inherited.clear()
 
     def finish(self, offset: int) -> None:
         del self._unfinished[offset]

@@ -26,14 +26,17 @@ class Pipeline:
 
     async def serve(self, call: Delivery) -> None:
         current_request.set(call.request)
-        if issue := await self._outbox.find_route(call):
-            return await self._answer_invalid(call, InvalidRequest([issue], call.request))
         try:
+            misrouted = await self._outbox.find_route(call)
             refusal = await self._screening.refusal(call)
+            if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran
+                refusal, call.authorization = _invalid(InvalidRequest([misrouted], None)), "blocked"
             if call.needs_ledger:
                 outcome = await self._effects.settle(call, refusal)
             else:
                 outcome = refusal or await self._attempts.read(call)
+            if outcome.error == "invalid_request":
+                call.dead_reason = "invalid_request"
         except Abandoned:
             raise
         except Exception:
@@ -53,8 +56,9 @@ class Pipeline:
         call = Delivery(record, error.readable)
         current_request.set(call.request)
         await self._outbox.find_route(call)
-        return await self._answer_invalid(call, error)
-
-    async def _answer_invalid(self, call: Delivery, error: InvalidRequest) -> None:
         call.dead_reason = "invalid_request"
-        await self._outbox.answer(call, Outcome.refusal("invalid_request", str(error), issues=error.issues))
+        return await self._outbox.answer(call, _invalid(error))
+
+
+def _invalid(error: InvalidRequest) -> Outcome:
+    return Outcome.refusal("invalid_request", str(error), issues=error.issues)

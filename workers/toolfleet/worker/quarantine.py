@@ -7,11 +7,14 @@ deaths. With one, calls start a moment apart. With two, alone among the struck. 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.tools.outcome import Outcome
 from toolfleet.worker.delivery import Delivery
+
+T = TypeVar("T")
 
 _ALONE, _GUILTY = 2, 3
 _APART_SECONDS = 0.02
@@ -22,11 +25,14 @@ class Quarantine:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._line = asyncio.Lock()
-        self._struck: set[asyncio.Task[Outcome]] = set()
+        self._struck: set[asyncio.Task[Any]] = set()
 
-    async def watch(self, call: Delivery, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def watch(self, call: Delivery, step: str, run: Callable[[], Awaitable[T]]) -> T | Outcome:
+        """Run one step of the app's code, or give a failure in its place."""
+        if not call.suspect:
+            return await run()
         record = call.record
-        name = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp}"
+        name = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp}/{step}"
         strikes = await self._strike(name, known=0)
         if strikes >= _GUILTY:
             call.dead_reason = "worker_killer"
@@ -50,7 +56,7 @@ class Quarantine:
                 return await self._ledger.strike(name, self._ledger.new_token(), known)
         return 0
 
-    async def _run(self, name: str, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def _run(self, name: str, run: Callable[[], Awaitable[T]]) -> T:
         try:
             return await run()
         finally:

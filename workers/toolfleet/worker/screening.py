@@ -1,17 +1,21 @@
 """The steps before a call may run: find the tool, permit, validate, apply the policy."""
 
+from functools import partial
+
 from toolfleet.tools import Toolbox
 from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
 from toolfleet.worker.delivery import Delivery
+from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts.identity import fingerprint
 
 
 class Screening:
-    def __init__(self, toolbox: Toolbox, runner: Runner, max_depth: int) -> None:
+    def __init__(self, toolbox: Toolbox, runner: Runner, quarantine: Quarantine, max_depth: int) -> None:
         self._toolbox = toolbox
         self._runner = runner
+        self._quarantine = quarantine
         self._max_depth = max_depth
 
     async def refusal(self, call: Delivery) -> Outcome | None:
@@ -29,8 +33,10 @@ class Screening:
         if checked.issues:
             return Outcome.invalid_arguments(checked.issues)
         call.checked = checked
-        if tool.check is not None and (refusal := await self._runner.check(tool, checked, call.context(1))):
-            return refusal
+        if tool.check is not None:
+            check = partial(self._runner.check, tool, checked, call.context(1))
+            if refusal := await self._quarantine.watch(call, "check", check):
+                return refusal
         if tool.effect in ("external", "irreversible"):
             return _blocked(call, f"{tool.name} is {tool.effect}, so it needs an approval, and none can be given")
         call.authorization = "automatic"

@@ -31,11 +31,13 @@ class Source:
     def full(self) -> bool:
         return len(self.buffer) > _BUFFER_RECORDS or self._bytes > _BUFFER_BYTES
 
-    def was_truncated(self, records: list[Record], position: int, end: int) -> bool:
-        """Whether offsets that we have seen, or were told are finished, now name other records."""
-        return (records[0].offset if records else position) < self.position or end < self.offsets.horizon
+    def was_truncated(self, records: list[Record], position: int) -> bool:
+        """Whether offsets that we have read now name other records."""
+        return (records[0].offset if records else position) < self.position
 
     def add(self, records: list[Record], position: int, end: int) -> None:
+        if end < self.offsets.horizon:
+            self.offsets.disinherit()
         if self.inherited_end is None and records:
             self.inherited_end = end
         self.buffer.extend(records)

@@ -52,8 +52,8 @@ local function tell_unknown(key, entry, request)
 end
 
 -- End the current attempt as one that had no effect, which says nothing of the attempts before it.
-local function fail(key, entry, op, outcome)
-  if entry.d then
+local function fail(key, entry, op, outcome, idempotent, sent_at)
+  if entry.d or (idempotent and sent_at < marker_of(shard_of(key)).since) then
     mark_unknown(key, entry, op, 'earlier')
     return tell_unknown(key, entry, op[4])
   end
@@ -90,12 +90,16 @@ function operations.claim(key, op)
     return {'unknown', '', 'told', ''}
   end
   if entry and not same and entry.s ~= 'failed' then
+    if sent_at < marker_of(shard_of(key)).since or sent_at < now - retention then
+      answer(key, request, TOLD_UNKNOWN) -- it may have run before the id was used again
+      return {'unknown', '', 'told', ''}
+    end
     answer(key, request, TOLD_CONFLICT)
     return {'conflict'}
   end
 
   if same and entry.s == 'running' and entry.t == token then -- our own claim, sent again before the handler started
-    if refusal then return fail(key, entry, op, refusal) end
+    if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
     entry.l = now + lease
     save(key, entry)
     return entry.n
@@ -131,7 +135,7 @@ function operations.claim(key, op)
     mark_unknown(key, entry, op, 'forgotten')
     return tell_unknown(key, entry, request)
   end
-  if refusal then return fail(key, entry, op, refusal) end
+  if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
   entry.d = forgotten or nil
   return start(key, entry, token)
 end
@@ -155,7 +159,7 @@ function operations.record(key, op)
     mark_unknown(key, entry, op, 'attempt', outcome)
     return tell_unknown(key, entry, op[4])
   end
-  return fail(key, entry, op, outcome)
+  return fail(key, entry, op, outcome, op[10], op[11])
 end
 
 function operations.renew(key, op)
