@@ -10,6 +10,7 @@ import orjson
 
 from toolfleet.broker import Headers, Record
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.tool import Tool
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Request, deadletter, jsontext
 
@@ -107,7 +108,9 @@ def _summary(call: Delivery, outcome: Outcome) -> str:
     return f"{name} {'did not run' if outcome.status == 'not_run' else 'failed'}: {outcome.error}"
 
 
-def dead_letter_headers(record: Record, request: Request | None, reason: deadletter.Reason, detail: str) -> Headers:
+def dead_letter_headers(
+    record: Record, request: Request | None, reason: deadletter.Reason, detail: str, tool: Tool | None = None
+) -> Headers:
     added = {
         deadletter.VERSION: "1",
         deadletter.REASON: reason,
@@ -118,4 +121,6 @@ def dead_letter_headers(record: Record, request: Request | None, reason: deadlet
     }
     if request is not None:
         added |= {deadletter.TENANT: request.tenant, deadletter.ID: request.id, deadletter.TOOL: request.tool}
+    if tool is not None:
+        added |= {deadletter.EFFECT: tool.effect, deadletter.IDEMPOTENT: str(tool.idempotent).lower()}
     return [(name, text.encode()) for name, text in added.items() if text]

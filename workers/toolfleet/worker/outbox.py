@@ -10,6 +10,7 @@ from toolfleet.broker.writer import Ack, Rejection, Writer
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import UNKNOWN_TOOL, Metrics
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.tool import Tool
 from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Issue, Request, deadletter
@@ -68,7 +69,7 @@ class Outbox:
             size = self._audit_bytes
             await self._insist(rejection, lambda cut: self._audit(call, outcome, _CUT_BYTES if cut else size))
         if rejection := await replied:
-            await self.dead_letter(call.record, call.request, "undeliverable", rejection.cause)
+            await self.dead_letter(call.record, call.request, "undeliverable", rejection.cause, call.tool)
         self._metrics.calls(call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error or "ok").inc()
         if call.replayed:
             self._metrics.replays.inc()
@@ -79,13 +80,13 @@ class Outbox:
         if outcome.status == "unknown" and reason != "worker_killer":
             reason = "outcome_unknown"
         if reason:
-            await self.dead_letter(call.record, call.request, reason, outcome.detail or "")
+            await self.dead_letter(call.record, call.request, reason, outcome.detail or "", call.tool)
 
     async def dead_letter(
-        self, record: Record, request: Request | None, reason: deadletter.Reason, detail: str
+        self, record: Record, request: Request | None, reason: deadletter.Reason, detail: str, tool: Tool | None = None
     ) -> None:
         topic = self._topics.dead
-        added = messages.dead_letter_headers(record, request, reason, detail)
+        added = messages.dead_letter_headers(record, request, reason, detail, tool)
 
         def send(cut: bool) -> Ack:
             partition = self._writer.partition_for(topic, (record.key or b"")[:256])
