@@ -24,7 +24,7 @@ from pathlib import Path
 
 import redis
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from tests.support import journal, promises
 from tests.support.history import Recorder, name_of
@@ -115,6 +115,19 @@ class Fleet:
         if kind := {"calls": "requests", "replies": "replies"}.get(name.partition(".")[0]):
             self.recorder.watch(topic, partitions, kind)
         return topic
+
+    def configure_topic(self, name, **config):
+        """Change the configuration of NS.<name>, and wait until Kafka reports it."""
+        config, change = {key.replace("_", "."): str(value) for key, value in config.items()}, AlterConfigOpType.SET
+        entries = [ConfigEntry(key, value, incremental_operation=change) for key, value in config.items()]
+        topic = ConfigResource("topic", self.topic(name), incremental_configs=entries)
+        self.admin.incremental_alter_configs([topic])[topic].result()
+
+        def applied():
+            found = self.admin.describe_configs([topic])[topic].result()
+            return all(found[key].value == value for key, value in config.items())
+
+        eventually(applied, f"{name} to have {config}")
 
     # Processes and clients
 
