@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := .venv-lock/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: help demo test lint bench lock stack-up stack-down python
+.PHONY: help schemas demo test lint bench lock stack-up stack-down python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
@@ -30,6 +30,9 @@ lock: env-lock ## Update requirements/ from pyproject.toml; ARGS=--upgrade for n
 	$(LOCK) $(ARGS) pyproject.toml --extra dev --group build -c requirements/test.txt -o requirements/demo.txt
 	$(LOCK) $(ARGS) --group peer-taskiq -o requirements/peer-taskiq.txt
 	$(LOCK) $(ARGS) --group lock -o requirements/lock.txt
+
+schemas: env-test ## Write contracts/schemas/ from the models
+	@$(BIN)/python -m scripts.schemas
 
 stack-up: python ## Start Kafka and Redis, and write their addresses to .stack/env
 	@$(PYTHON) -m scripts.stack up
