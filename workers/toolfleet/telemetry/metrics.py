@@ -24,6 +24,7 @@ class Metrics:
             "backlog_calls", "Requests in this worker's partitions not yet started, read or unread."
         )
         self.stuck = self._gauge("handlers_stuck", "Handlers still running after their timeout or cancellation.")
+        self.loop_lag = self._gauge("loop_lag_seconds", "How late the event loop last ran a timer.")
         self.replays = self._counter("replays", "Final replies that came from the ledger.")
         self.retries = self._counter("retries", "Attempts that were scheduled after a failure.", "tool").labels
         self.dead_letters = self._counter("dead_letters", "Dead letters written.", "reason").labels
