@@ -31,7 +31,22 @@ class Cancelled:
     started: bool
 
 
-Ending = Returned | Raised | TimedOut | Cancelled
+@dataclass(slots=True)
+class Crashed:
+    """The tool's subprocess died."""
+
+    started: bool
+    how: str
+
+
+@dataclass(slots=True)
+class Judged:
+    """The handler returned in a subprocess, where its value was encoded."""
+
+    outcome: Outcome
+
+
+Ending = Returned | Raised | TimedOut | Cancelled | Crashed | Judged
 
 
 def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, max_bytes: int) -> Outcome:
@@ -47,6 +62,10 @@ def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, ma
         )
 
     match ending:
+        case Judged(outcome):
+            return outcome
+        case Crashed(started=False):
+            return Outcome.failure("transport", "the tool's process died before the call started")
         case Cancelled(started=False):
             return Outcome.refusal("cancelled", "the call was cancelled before it started")
         case Cancelled():
@@ -70,7 +89,7 @@ def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, ma
                 return error("failure", "cancelled", what)
             return error("failure", "failed", what, kind=kind, retryable=transport, transient=transport)
         case _:
-            what = "the tool failed unexpectedly"
+            what = f"the tool's process {ending.how}" if isinstance(ending, Crashed) else "the tool failed unexpectedly"
             if tool.effectful:
                 return unknown(what, unexpected=True)
             return error("failure", "failed", what, kind="other", unexpected=True)

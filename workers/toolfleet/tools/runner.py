@@ -12,12 +12,16 @@ from typing import Any, Generic, TypeVar
 import structlog
 
 from toolfleet.tools.context import ToolContext
-from toolfleet.tools.ending import Cancelled, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
+from toolfleet.tools.ending import Cancelled, Crashed, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
 from toolfleet.tools.errors import ToolError
+from toolfleet.tools.isolation.messages import Call
+from toolfleet.tools.isolation.pool import Errand
+from toolfleet.tools.isolation.pools import Pools
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.signature import Handler
 from toolfleet.tools.threads import Job, Threads
 from toolfleet.tools.tool import Tool
+from toolfleet.tools.toolbox import Toolbox
 from toolfleet.tools.validation import Checked
 
 log = structlog.get_logger()
@@ -33,6 +37,7 @@ class Runner:
 
     def __init__(self, max_threads: int, *, max_stuck: int = 100, grace: float = 1.0) -> None:
         self._threads = Threads(max_threads)
+        self._pools = Pools()
         self._max_stuck = max_stuck
         self._grace = grace
         self._live: set[_Run[Any]] = set()  # also keeps their tasks from being collected
@@ -48,6 +53,14 @@ class Runner:
         """How many handlers still run after their timeout or cancellation."""
         return sum(map(len, self._stuck.values()))
 
+    async def warm(self, toolbox: Toolbox) -> None:
+        """Start the subprocesses of isolated tools that lack them. Raises SetupError if one cannot start."""
+        await self._pools.warm(toolbox._all())
+
+    def retire(self, tool: Tool) -> None:
+        """End a replaced or removed tool's subprocesses, once they have served the calls that they were given."""
+        self._pools.retire(tool)
+
     async def check(self, tool: Tool, checked: Checked, ctx: ToolContext) -> Outcome | None:
         """Run the tool's own check. None means that the call may go on."""
         if tool.check is None:
@@ -62,7 +75,11 @@ class Runner:
     def start(self, tool: Tool, checked: Checked, ctx: ToolContext, timeout: float, max_bytes: int) -> "Attempt":
         attempt = Attempt(self, tool, ctx, timeout)
         attempt._max_bytes = max_bytes
-        attempt._launch(tool.handler, checked.bound)
+        if tool.origin is None:
+            attempt._launch(tool.handler, checked.bound)
+        elif attempt._begin():
+            attempt._errand = Errand(Call(ctx, checked.value, attempt._began, max_bytes), attempt._ended)
+            self._pools.submit(tool, attempt._errand)
         return attempt
 
     async def reconcile(self, tool: Tool, checked: Checked, ctx: ToolContext, max_bytes: int) -> Outcome | None:
@@ -85,6 +102,7 @@ class Runner:
             run.cancel()
         if tasks := [run._task for run in self._live if run._task is not None]:
             await asyncio.wait(tasks, timeout=self._grace)
+        await self._pools.close()
 
     def _why_not(self, tool: Tool) -> str | None:
         if self._closed:
@@ -103,6 +121,7 @@ class _Run(Generic[T]):
     __slots__ = (
         "_began",
         "_ctx",
+        "_errand",
         "_interruption",
         "_job",
         "_runner",
@@ -128,6 +147,7 @@ class _Run(Generic[T]):
         self._timer: asyncio.TimerHandle | None = None  # set for as long as `outcome` is open
         self._task: asyncio.Task[None] | None = None
         self._job: Job | None = None
+        self._errand: Errand | None = None
 
     def cancel(self) -> None:
         """Resolve `outcome` as a cancellation, unless it is resolved already."""
@@ -136,19 +156,24 @@ class _Run(Generic[T]):
     def _judge(self, ending: Ending) -> T:
         raise NotImplementedError
 
-    def _launch(self, handler: Handler, bound: Any) -> None:
+    def _begin(self) -> bool:
+        """Start the clock, or resolve `outcome` and return False."""
         if (reason := self._runner._why_not(self._tool)) is not None:
             self._resolve(self.outcome, Raised(ToolError(reason, "transport", applied=False)))
-            return
+            return False
         if self._timeout <= 0:
             self._resolve(self.outcome, TimedOut(0, started=False))
-            return
-        loop = self._runner._loop
+            return False
         self._ctx._ends = self._began + self._timeout
         self._runner._live.add(self)
-        self._timer = loop.call_later(self._timeout, self._time_out)
+        self._timer = self._runner._loop.call_later(self._timeout, self._time_out)
+        return True
+
+    def _launch(self, handler: Handler, bound: Any) -> None:
+        if not self._begin():
+            return
         if handler.is_async:
-            self._task = loop.create_task(self._await(handler.call, bound))
+            self._task = self._runner._loop.create_task(self._await(handler.call, bound))
         else:
             self._job = Job(partial(handler.call, self._ctx, bound), self._thread_ended)
             self._runner._threads.submit(self._job)
@@ -190,7 +215,10 @@ class _Run(Generic[T]):
             return
         self._timer.cancel()
         self._timer = None
-        started = self._started if self._job is None else self._runner._threads.abandon(self._job)
+        if self._errand is not None:
+            started = self._runner._pools.abandon(self._tool, self._errand)
+        else:
+            started = self._started if self._job is None else self._runner._threads.abandon(self._job)
         self._interruption = how(started)
         self._ctx._cancel()
         if started:
@@ -215,7 +243,8 @@ class _Run(Generic[T]):
             if not stuck:
                 del self._runner._stuck[self._tool.name]
             obeyed = isinstance(ending, Raised) and isinstance(ending.error, asyncio.CancelledError)
-            self._resolve(self.late, self._interruption if obeyed else ending)
+            killed = isinstance(ending, Crashed) and ending.started
+            self._resolve(self.late, self._interruption if obeyed or killed else ending)
 
     def _resolve(self, future: "asyncio.Future[T]", ending: Ending) -> None:
         try:

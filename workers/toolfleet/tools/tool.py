@@ -4,14 +4,16 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Required, TypedDict, get_args
+from typing import Any, Literal, Required, TypedDict, get_args
 
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.isolation.origin import Origin
 from toolfleet.tools.signature import Handler
 from toolfleet.tools.validation import Checked, Validator
 from toolfleet_contracts import Effect, Trust, jsontext
 
 RESERVED_PREFIX = "toolfleet_"
+_LEAST_MEMORY_MB = 64
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -34,9 +36,15 @@ class Options(TypedDict, total=False):
     """Seconds before the first retry. It doubles each time."""
     reconcile: Callable[..., Any] | None
     """Looks for the effect of an attempt whose end is unknown. Returns the result if it happened, else None."""
+    isolation: Literal["process"] | None
+    """With "process", the handler runs in a subprocess that is killed on timeout or cancellation."""
+    processes: int
+    """How many subprocesses an isolated tool has in each worker. Each runs one call at a time."""
+    memory_mb: int | None
+    """The most memory that each subprocess of an isolated tool may allocate."""
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False, weakref_slot=True)
 class Tool:
     name: str
     description: str
@@ -48,6 +56,10 @@ class Tool:
     retries: int = 0
     retry_delay: float = 0.5
     reconcile: Handler | None = None
+    origin: Origin | None = None
+    """Set when the handler runs in a subprocess."""
+    processes: int = 2
+    memory_mb: int | None = None
     handler: Handler
     validator: Validator
 
@@ -69,6 +81,12 @@ class Tool:
             raise DefinitionError(f"retry_delay is {self.retry_delay!r}; use a finite number of seconds above 0")
         if self.reconcile is not None and self.effect == "read":
             raise DefinitionError("a read has no effect to reconcile; remove reconcile, or change the effect")
+        if type(self.processes) is not int or self.processes < 1:
+            raise DefinitionError(f"processes is {self.processes!r}; use a whole number, 1 or more")
+        if self.memory_mb is not None and (type(self.memory_mb) is not int or self.memory_mb < _LEAST_MEMORY_MB):
+            raise DefinitionError(
+                f"memory_mb is {self.memory_mb!r}; use a whole number, {_LEAST_MEMORY_MB} or more, as Python needs that"
+            )
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
         if not isinstance(self.description, str):

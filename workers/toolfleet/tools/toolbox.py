@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from toolfleet.tools import signature
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.isolation.origin import Origin, Schema
 from toolfleet.tools.tool import RESERVED_PREFIX, Options, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,7 +34,7 @@ class Toolbox:
         def register(function: F) -> F:
             chosen = getattr(function, "__name__", "") if name is None else name
             with _defining(chosen, options):
-                self._put(chosen, signature.from_function(function, _hooks(options)), options)
+                self._put(chosen, signature.from_function(function, _hooks(options)), options, function, None)
             return function
 
         return register
@@ -47,7 +48,9 @@ class Toolbox:
     ) -> None:
         """Register `handler(ctx, arguments)`, with a JSON Schema or a pydantic model for its arguments."""
         with _defining(name, options):
-            self._put(name, signature.from_schema(handler, input_schema, _hooks(options)), options)
+            parts = signature.from_schema(handler, input_schema, _hooks(options))
+            schema = input_schema if isinstance(input_schema, type) else parts.validator.schema
+            self._put(name, parts, options, handler, schema)
 
     def find(self, name: str) -> Tool | None:
         return self._tools.get(name)
@@ -87,8 +90,22 @@ class Toolbox:
         if failed is not None:
             raise failed
 
-    def _put(self, name: str, parts: signature.Parts, options: Options) -> None:
+    def _all(self) -> list[Tool]:
+        return list(self._tools.values())
+
+    def _all_hooks(self) -> list[Callable[[], Any]]:
+        return self._startup + self._shutdown
+
+    def _put(
+        self, name: str, parts: signature.Parts, options: Options, function: Callable[..., Any], schema: Schema
+    ) -> None:
         fields: dict[str, Any] = {**options, **parts.hooks}
+        if (isolation := fields.pop("isolation", None)) == "process":
+            fields["origin"] = Origin(function, schema, self, self._all_hooks)
+        elif isolation is not None:
+            raise DefinitionError(f'isolation is {isolation!r}; use "process" or None')
+        elif given := [option for option in ("memory_mb", "processes") if fields.get(option) is not None]:
+            raise DefinitionError(f'{given[0]} applies only to a subprocess; add isolation="process"')
         if options.get("description") is None:
             fields["description"] = parts.description
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)

@@ -1,0 +1,1 @@
+"""Running a tool in subprocesses: worker -> keeper -> host -> whatever the handler starts."""

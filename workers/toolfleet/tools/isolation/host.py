@@ -1,0 +1,131 @@
+"""The subprocess that runs one tool's calls, one at a time."""
+
+import asyncio
+import importlib
+import inspect
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+import traceback
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+from toolfleet.tools import signature
+from toolfleet.tools.ending import Ending, Raised, Returned
+from toolfleet.tools.errors import DefinitionError, ToolError
+from toolfleet.tools.isolation.messages import Call, Failed, Ready, Setup, Started, Unable, encode, receive
+from toolfleet.tools.isolation.origin import Address
+from toolfleet.tools.loading import describe_failure
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.threads import Job, Threads
+
+_BACKSTOP_SECONDS = 2
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    try:
+        asyncio.new_event_loop().run_until_complete(_serve(socket.socket(fileno=descriptor)))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # without waiting for threads that the tool left behind
+
+
+async def _serve(channel: socket.socket) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=channel)
+    writer.transport.set_write_buffer_limits(0)  # so that drain() means that the kernel has it
+    setup = await receive(reader)
+    if not isinstance(setup, Setup):
+        return
+    async with AsyncExitStack() as stack:
+        try:
+            parts = await _prepare(setup, stack)
+        except BaseException as error:
+            writer.write(encode(Unable(str(error) if isinstance(error, DefinitionError) else describe_failure(error))))
+            await writer.drain()
+            return
+        writer.write(encode(Ready()))
+        threads = Threads(1)
+        while isinstance(call := await receive(reader), Call):
+            # The worker kills us on time. If it is frozen, the kernel does.
+            signal.setitimer(signal.ITIMER_REAL, min(call.ctx.remaining + _BACKSTOP_SECONDS, 1e8))
+            checked = parts.validator.validate(call.arguments, sys.maxsize)
+            answer: Outcome | Failed
+            if checked.issues:
+                changed = "the tool's code has changed, and no longer takes these arguments"
+                answer = Failed((changed, "other", False, "/"), None)
+            else:
+                writer.write(encode(Started()))
+                await writer.drain()
+                answer = await _attempt(parts.handler, call, checked.bound, setup, threads)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            writer.write(encode(answer))
+            await writer.drain()
+
+
+async def _prepare(setup: Setup, stack: AsyncExitStack) -> signature.Parts:
+    sys.path[:] = setup.path
+    if setup.memory_mb is not None:
+        # Not RLIMIT_AS, which also counts mapped libraries and address space that is only reserved.
+        resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_mb << 20, setup.memory_mb << 20))
+    directions = setup.directions
+    toolboxes = [address.load() for address in directions.toolbox]
+    function, schema = directions.handler.load(), directions.schema
+    if schema is None:
+        parts = signature.from_function(function, {})
+    else:
+        parts = signature.from_schema(function, schema.load() if isinstance(schema, Address) else schema, {})
+    if toolboxes:
+        for module in directions.hooks:
+            if module not in (None, "__main__"):
+                importlib.import_module(str(module))
+        if len(toolboxes[0]._all_hooks()) < len(directions.hooks):
+            raise DefinitionError("some hooks of the toolbox are missing there; register them at a module's top level")
+        await stack.enter_async_context(toolboxes[0].running())
+    return parts
+
+
+async def _attempt(
+    handler: signature.Handler, call: Call, bound: Any, setup: Setup, threads: Threads
+) -> Outcome | Failed:
+    run = partial(handler.call, call.ctx, bound)
+    try:
+        if handler.is_async:
+            value = run()
+        else:
+            ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+            threads.submit(Job(run, ended.set_result))
+            ending = await ended
+            if isinstance(ending, Raised):
+                return _failed(ending.error)
+            assert isinstance(ending, Returned)
+            value = ending.value
+        while inspect.isawaitable(value):
+            value = await value
+    except BaseException as error:
+        return _failed(error)
+    tail = (setup.trust, call.ctx.attempt, int((time.monotonic() - call.began) * 1e6) / 1000, call.max_bytes)
+    try:
+        return Outcome.success(value, *tail)
+    except BaseException:  # the effect is done, so the reply stays ok
+        traceback.print_exc()
+        return Outcome.success(object(), *tail)
+
+
+def _failed(error: BaseException) -> Failed:
+    traceback.clear_frames(error.__traceback__)  # they may hold all the memory that there is
+    text = "".join(traceback.format_exception(error))
+    if not isinstance(error, ToolError):
+        return Failed(None, text, spent=isinstance(error, MemoryError))
+    applied = None if error.applied is None else bool(error.applied)
+    caused = error.__cause__ is not None or error.__context__ is not None
+    return Failed((str(error.message), error.kind, applied, str(error.path)), text if caused else None)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

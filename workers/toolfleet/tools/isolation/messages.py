@@ -1,0 +1,73 @@
+"""What a worker and its subprocess say to each other. Both ends are ours, and no user's object crosses."""
+
+import asyncio
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+from toolfleet.tools.context import ToolContext
+from toolfleet.tools.errors import Kind
+from toolfleet.tools.isolation.origin import Directions
+from toolfleet.tools.outcome import Outcome
+from toolfleet_contracts import Trust
+
+
+@dataclass(slots=True)
+class Setup:
+    directions: Directions
+    path: list[str]
+    trust: Trust
+    memory_mb: int | None
+
+
+@dataclass(slots=True)
+class Ready:
+    pass
+
+
+@dataclass(slots=True)
+class Unable:
+    """In place of Ready."""
+
+    reason: str
+
+
+@dataclass(slots=True)
+class Call:
+    ctx: ToolContext
+    arguments: dict[str, Any]
+    began: float
+    """On the monotonic clock, which the processes of one machine share."""
+    max_bytes: int
+
+
+@dataclass(slots=True)
+class Started:
+    """Sent before the handler starts, so a death without it had no effect."""
+
+
+@dataclass(slots=True)
+class Failed:
+    tool_error: tuple[str, Kind, bool | None, str] | None
+    """Message, kind, applied and path. None for any other exception."""
+    traceback: str | None
+    spent: bool = False
+    """The process must not serve another call."""
+
+
+Message = Setup | Ready | Unable | Call | Started | Failed | Outcome
+
+
+def encode(message: Message) -> bytes:
+    data = pickle.dumps(message)
+    return len(data).to_bytes(4) + data
+
+
+async def receive(reader: asyncio.StreamReader) -> Message | None:
+    """None once the other end is gone."""
+    try:
+        data = await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
+    message: Message = pickle.loads(data)
+    return message

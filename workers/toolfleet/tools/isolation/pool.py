@@ -1,0 +1,206 @@
+"""The warm subprocesses of one tool, and the calls that wait for them. Everything runs on the event loop."""
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from toolfleet.tools.ending import Crashed, Ending, Judged, Raised
+from toolfleet.tools.errors import ToolError
+from toolfleet.tools.isolation.messages import Call, Failed, Ready, Setup, Started, Unable
+from toolfleet.tools.isolation.process import Process
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.tool import Tool
+
+log = structlog.get_logger()
+
+NO_PROCESS = "the tool's process could not start"
+REPLACED = "the tool was replaced; try again"
+_START_SECONDS = 60
+_GOODBYE_SECONDS = 2  # for a dismissed process's shutdown hooks
+
+
+class SubprocessError(Exception):
+    """Carries the traceback of an exception in a subprocess to the log."""
+
+
+@dataclass(slots=True, eq=False)
+class Errand:
+    call: Call
+    done: Callable[[Ending], None]
+    process: Process | None = None
+    started: bool = False
+    resent: bool = False
+
+
+class Pool:
+    def __init__(self, tool: Tool) -> None:
+        """Raises DefinitionError if a subprocess could not find the tool."""
+        assert tool.origin is not None
+        self._tool = tool
+        self._directions = tool.origin.directions()
+        self._lives: set[asyncio.Task[None]] = set()
+        self._starting: set[asyncio.Future[str | None]] = set()
+        self._serving: dict[Process, Errand | None] = {}  # None while idle
+        self._processes: set[Process] = set()
+        self._waiting: dict[Errand, None] = {}  # oldest first
+        self._retired = False
+
+    @property
+    def finished(self) -> bool:
+        return self._retired and not self._lives
+
+    async def warm(self) -> str | None:
+        """Start every process, and wait for them. Returns why not, if one could not start."""
+        self._fill()
+        reasons = await asyncio.gather(*map(asyncio.shield, self._starting))
+        return next(filter(None, reasons), None)
+
+    def submit(self, errand: Errand) -> None:
+        self._waiting[errand] = None
+        self._fill()
+        self._dispatch()
+
+    def abandon(self, errand: Errand) -> bool:
+        """Withdraw an errand, or kill its process. True means that it may have started, and `done` will follow."""
+        if errand.process is None:
+            self._waiting.pop(errand, None)
+            return False
+        errand.process.kill()
+        return True
+
+    def retire(self) -> None:
+        """Start no more processes, since they would import newer code, and dismiss each once no call needs it."""
+        self._retired = True
+        self._dispatch()
+
+    async def close(self) -> None:
+        self.retire()
+        if self._lives:
+            await asyncio.wait(self._lives, timeout=_GOODBYE_SECONDS)
+        for process in self._processes:
+            process.kill()
+        if self._lives:
+            await asyncio.wait(self._lives, timeout=1)
+
+    def _fill(self) -> None:
+        loop = asyncio.get_running_loop()
+        while not self._retired and len(self._lives) < self._tool.processes:
+            ready: asyncio.Future[str | None] = loop.create_future()
+            self._starting.add(ready)
+            # A context of its own, or its log lines would name the call that happened to start it.
+            self._lives.add(loop.create_task(self._live(ready), context=contextvars.Context()))
+
+    def _dispatch(self) -> None:
+        for process in [process for process, errand in self._serving.items() if not errand and not process.killed]:
+            if self._waiting:
+                errand = self._serving[process] = next(iter(self._waiting))
+                del self._waiting[errand]
+                errand.process = process
+                process.send(errand.call)
+            elif self._retired:
+                del self._serving[process]
+                process.dismiss()
+                asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, process.kill)
+        while self._waiting and not self._lives:
+            errand = next(iter(self._waiting))
+            del self._waiting[errand]
+            errand.done(not_started(REPLACED if self._retired else NO_PROCESS))
+
+    async def _live(self, ready: "asyncio.Future[str | None]") -> None:
+        """One process, from its start to the death of its last descendant."""
+        replace = False
+        try:
+            process = Process()
+        except OSError as error:
+            self._report(ready, str(error))
+        else:
+            self._processes.add(process)
+            try:
+                if (reason := await self._start(process)) is None:
+                    self._report(ready, None)
+                    # One that keeps dying while idle is replaced by the next call, so that it cannot spin.
+                    replace = await self._serve(process) or bool(self._waiting)
+                else:
+                    how = await process.gone()
+                    self._report(ready, reason or f"it {how}")
+            finally:
+                process.kill()
+                self._processes.discard(process)
+        finally:
+            self._lives.discard(asyncio.current_task())
+        if replace:
+            self._fill()
+        self._dispatch()
+
+    async def _start(self, process: Process) -> str | None:
+        """None once it is ready, or else the reason, which is empty if it died without giving one."""
+        await process.connect()
+        process.send(Setup(self._directions, sys.path, self._tool.trust, self._tool.memory_mb))
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                message = await process.receive()
+        except TimeoutError:
+            return f"its imports and startup hooks took over {_START_SECONDS} s"
+        return None if isinstance(message, Ready) else message.reason if isinstance(message, Unable) else ""
+
+    def _report(self, ready: "asyncio.Future[str | None]", reason: str | None) -> None:
+        if reason is not None:
+            if self._tool.memory_mb is not None:
+                reason += f" (memory_mb is {self._tool.memory_mb}, and includes Python and the imports)"
+            if not self._retired:
+                log.error("a tool's subprocess could not start", tool=self._tool.name, reason=reason)
+        self._starting.discard(ready)
+        ready.set_result(reason)
+
+    async def _serve(self, process: Process) -> bool:
+        """Hand it calls until it dies. Returns whether it was ever given one."""
+        used = False
+        self._serving[process] = None
+        self._dispatch()
+        while (message := await process.receive()) is not None:
+            errand, used = self._serving[process], True
+            assert errand is not None
+            if isinstance(message, Started):
+                errand.started = True
+                continue
+            assert isinstance(message, Outcome | Failed)
+            if isinstance(message, Failed) and message.spent:
+                process.kill()
+            self._serving[process] = None
+            errand.done(_ending_of(message))
+            self._dispatch()
+        dismissed, wanted = process not in self._serving, process.killed
+        errand = self._serving.pop(process, None)
+        how = await process.gone()  # before the answer, so that no descendant goes on working behind it
+        if not dismissed and not wanted:
+            call = {"tenant": errand.call.ctx.tenant, "id": errand.call.ctx.id} if errand else {}
+            log.error("a tool's subprocess died", tool=self._tool.name, **call, how=how)
+        if errand is None:
+            return used
+        if errand.started or errand.resent or errand.call.ctx.cancelled:
+            errand.done(Crashed(errand.started, how))
+        else:  # it died while idle, and we had not noticed yet
+            errand.process, errand.resent = None, True
+            self._waiting = {errand: None, **self._waiting}
+        return True
+
+
+def not_started(reason: str) -> Ending:
+    return Raised(ToolError(reason, "transport", applied=False))
+
+
+def _ending_of(message: Outcome | Failed) -> Ending:
+    if isinstance(message, Outcome):
+        return Judged(message)
+    remote = SubprocessError(f"\n{message.traceback}")
+    if message.tool_error is None:
+        return Raised(remote)
+    text, kind, applied, path = message.tool_error
+    error = ToolError(text, kind, applied=applied, path=path)
+    if message.traceback is not None:
+        error.__cause__ = remote
+    return Raised(error)
