@@ -43,3 +43,18 @@ class AuditEntry(BaseModel):
     summary: str | None = None
     truncated: bool = False
     """The request was too large to repeat here, so its long fields are cut or left out."""
+    action: str | None = None
+    """What an operator is about to do: `resolve`, `replay`, `discard` or `cancel`. Tolerate others.
+
+    Such an entry is `proposed`, and is in Kafka before the action takes effect. Names that are not known are empty.
+    """
+    operator: str | None = None
+    """Who asked for the action."""
+    note: str | None = None
+    """The operator's own words."""
+    letter: str | None = None
+    """For `replay` and `discard`: the dead letter's id."""
+    attempt: int | None = None
+    """For `resolve`: the number of the attempt that the operator saw."""
+    applied: bool | None = None
+    """For `resolve`: whether the operator found that the effect happened."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from toolfleet.cli import calling, serving, topics
+from toolfleet.cli import calling, calls, dlq, serving, topics
 from toolfleet.cli.common import fail
 from toolfleet.errors import SetupError, UsageError
 
@@ -14,6 +14,8 @@ app.command()(serving.worker)
 app.command()(serving.dev)
 app.command()(calling.call)
 app.add_typer(topics.app, name="topics")
+app.add_typer(dlq.app, name="dlq")
+app.add_typer(calls.app, name="calls")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,102 @@
+"""A record of the dead-letter topic, read. No I/O."""
+
+from base64 import b64encode
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from toolfleet.broker import Headers, Record
+from toolfleet_contracts import deadletter, jsontext
+from toolfleet_contracts.identity import digest
+
+ID_LENGTH = 12
+UNREADABLE = "unreadable"
+"""The reason given to a record that no worker of this version wrote."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def moment(milliseconds: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=milliseconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    name: str
+    """The same for every copy of the letter. Marks and request ids are made of it, so it must never change."""
+    time: datetime
+    reason: str
+    detail: str
+    source: str
+    sent_at: int
+    tenant: str
+    call: str
+    """The call's id. Like `tenant` and `tool`, it is empty when it could not be read."""
+    tool: str
+    effect: str
+    idempotent: bool
+    truncated: bool
+    record: Record = field(repr=False)
+    headers: Headers = field(repr=False)
+    """The original's own. Show these and `record` through `visible_payload` only."""
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        # Only what follows the last version header is the worker's word: a caller may send any header.
+        start = max((i for i, (name, _) in enumerate(record.headers) if name == deadletter.VERSION), default=None)
+        ours = {name: (value or b"").decode(errors="replace") for name, value in record.headers[start:]}
+        try:
+            source, sent_at, reason = ours[deadletter.SOURCE], int(ours[deadletter.SENT]), ours[deadletter.REASON]
+            readable = ours[deadletter.VERSION] == "1"
+        except (KeyError, ValueError):
+            readable = False
+        if not readable:
+            source, sent_at, reason = f"{record.topic}/{record.partition}/{record.offset}", record.timestamp, UNREADABLE
+            start, ours = None, {deadletter.DETAIL: "this record lacks the headers of a dead letter of version 1"}
+        return cls(
+            name=digest(f"{source}/{sent_at}"),
+            time=moment(record.timestamp),
+            reason=reason,
+            detail=ours.get(deadletter.DETAIL, ""),
+            source=source,
+            sent_at=sent_at,
+            tenant=ours.get(deadletter.TENANT, ""),
+            call=ours.get(deadletter.ID, ""),
+            tool=ours.get(deadletter.TOOL, ""),
+            effect=ours.get(deadletter.EFFECT, ""),
+            idempotent=ours.get(deadletter.IDEMPOTENT) == "true",
+            truncated=deadletter.TRUNCATED in ours,
+            record=record,
+            headers=record.headers[:start],
+        )
+
+    @property
+    def id(self) -> str:
+        return self.name[:ID_LENGTH]
+
+    @property
+    def replay_request_id(self) -> str:
+        return f"replay-{self.name}"
+
+
+def visible_payload(letter: Letter) -> dict[str, Any]:
+    """The original record, as far as an operator may see it. Every display of a payload comes through here.
+
+    The value is under `request` if it is JSON, else under `text`, or under `base64` if it is not UTF-8.
+    """
+    value = letter.record.value or b""
+    shown: dict[str, Any] = {
+        "key": _text(letter.record.key),
+        "headers": [[name, _text(content)] for name, content in letter.headers],
+    }
+    try:
+        return shown | {"request": jsontext.loads(value)}
+    except jsontext.JsonError:
+        pass
+    try:
+        return shown | {"text": value.decode()}
+    except UnicodeDecodeError:
+        return shown | {"base64": b64encode(value).decode()}
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode(errors="backslashreplace")
