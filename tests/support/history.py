@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict, deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from operator import methodcaller
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
@@ -189,7 +190,8 @@ class Recorder:
 
 def _message(record):
     try:
-        headers = record.headers() or []
+        # The binding returns with its exception set, which a direct call, once optimised, does not notice.
+        headers = methodcaller("headers")(record) or []
     except (UnicodeDecodeError, SystemError):  # a header name that is not UTF-8
         headers = []
     where = record.topic(), record.partition(), record.offset()
