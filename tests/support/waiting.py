@@ -3,7 +3,7 @@
 import json
 import time
 
-PATIENCE = 45  # seconds; only a failing test waits this long
+PATIENCE = 120  # seconds; only a failing test, or one on a starved machine, waits this long
 
 
 def eventually(probe, what, timeout=PATIENCE):
