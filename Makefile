@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := .venv-lock/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: help schemas demo test lint bench lock stack-up stack-down python
+.PHONY: help schemas demo test lint bench chaos lock stack-up stack-down python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
@@ -22,13 +22,16 @@ lint: env-test ## Check style, types, imports and that the locks fit pyproject.t
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m pip check
 
-bench: env-test ## Compare one worker with its peers; try ARGS=--help
+bench: env-test ## Measure against the targets and the peers; try ARGS=--help
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: env-test ## Break a fleet under load and check the promises; try ARGS=--help
+	@$(BIN)/python -m tests.chaos $(ARGS)
 
 lock: env-lock ## Update requirements/ from pyproject.toml; ARGS=--upgrade for newer versions
 	$(LOCK) $(ARGS) pyproject.toml --all-extras --group build --group test -o requirements/test.txt
 	$(LOCK) $(ARGS) pyproject.toml --extra dev --group build -c requirements/test.txt -o requirements/demo.txt
-	$(LOCK) $(ARGS) --group peer-taskiq -o requirements/peer-taskiq.txt
+	$(LOCK) $(ARGS) --group peers -o requirements/peers.txt
 	$(LOCK) $(ARGS) --group lock -o requirements/lock.txt
 
 schemas: env-test ## Write contracts/schemas/ from the models

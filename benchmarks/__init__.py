@@ -1,1 +1,1 @@
-"""`make bench`: one worker process against its peers, on private Kafka and Redis."""
+"""`make bench`: toolfleet against its targets and its peers, on private Kafka and Redis."""

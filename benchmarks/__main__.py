@@ -1,24 +1,32 @@
-"""Times one worker process and its peers draining a backlog, in interleaved rounds, on private Kafka and Redis."""
+"""Measures toolfleet against its targets and its peers, in interleaved rounds, on private Kafka and Redis."""
 
 import argparse
-import asyncio
-import os
-import platform
+import contextlib
+import json
+import logging
+import resource
 import signal
 import sys
 import tempfile
-import uuid
+import time
+import traceback
 from pathlib import Path
 
-import psutil
+import uvloop
 
-from benchmarks.contenders import CONTENDERS, Contender
-from benchmarks.drain import drain
-from benchmarks.figures import BenchError, Figures
-from benchmarks.report import table
-from benchmarks.trial import Trial
-from benchmarks.workloads import WORKLOADS
+from benchmarks import machine
+from benchmarks.figures import Figures, Results
+from benchmarks.plot import plot
+from benchmarks.report import report, rewrite
+from benchmarks.rig import Rig
+from benchmarks.sections import SECTIONS, WARM_UP, Step
+from scripts.environment import ROOT
 from scripts.stack import Kafka, Redis, Unavailable
+
+PAGE = ROOT / "docs" / "performance.md"
+PLOT = PAGE.with_suffix(".svg")
+SAVED = ROOT / ".cache" / "bench.json"
+TRIALS = [f"{section}/{step.name}" for section, steps in SECTIONS.items() for step in steps]
 
 
 def positive(text: str) -> int:
@@ -28,49 +36,93 @@ def positive(text: str) -> int:
 
 
 def parse() -> argparse.Namespace:
-    names = [contender.name for contender in CONTENDERS]
-    parser = argparse.ArgumentParser(
-        prog="make bench ARGS=", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    parser.add_argument("--calls", type=positive, default=50_000, help="size of the backlog")
-    parser.add_argument("--rounds", type=positive, default=5, help="trials of each contender that count")
-    parser.add_argument("--workload", choices=WORKLOADS, default="noop", help="what each call does")
-    parser.add_argument("--only", nargs="+", choices=names, default=names, help="contenders to run")
-    parser.add_argument("--cold", action="store_true", help="leave out the round that warms up Kafka's JVM")
-    return parser.parse_args()
+    names = sorted({step.name for steps in SECTIONS.values() for step in steps})
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="default: all")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="TRIAL", help=", ".join(names))
+    parser.add_argument("--rounds", type=positive, default=3, help="default: 3")
+    parser.add_argument("--cold", action="store_true", help="leave out the trials that warm up Kafka's JVM")
+    parser.add_argument("--keep", action="store_true", help="keep the last run's figures for trials not run now")
+    parser.add_argument("--write", action="store_true", help="rewrite the figures and plot of docs/performance.md")
+    options = parser.parse_args()
+    if options.keep and not SAVED.exists():
+        parser.error("--keep needs an earlier run")
+    if not any(step.name in options.only for s in options.sections for step in SECTIONS[s]) and not options.keep:
+        parser.error("these sections have no such trial")
+    return options
 
 
-def measure(contenders: list[Contender], options: argparse.Namespace, folder: Path) -> dict[str, list[Figures]]:
-    results: dict[str, list[Figures]] = {contender.name: [] for contender in contenders}
-    with Kafka(folder / "kafka", full_speed=True) as kafka, Redis(folder / "redis") as redis:
-        servers = [psutil.Process(server.process.pid) for server in (kafka, redis)]
-        for number in range(1 if options.cold else 0, options.rounds + 1):
-            first = number % len(contenders)  # Rotated, so that nobody always runs first.
-            for contender in contenders[first:] + contenders[:first]:
-                calls = options.calls * contender.backlog_factor
-                trial = Trial(kafka.bootstrap, redis.url, f"bench-{uuid.uuid4().hex[:8]}", options.workload, calls)
-                figures = asyncio.run(drain(contender, trial, servers, folder / "trial.log"))
-                label = f"round {number}" if number else "warm-up"
-                print(f"{label}: {contender.name} {figures.calls_per_second:,.0f} calls/s", file=sys.stderr)
-                if number:
-                    results[contender.name].append(figures)
+def attempt(rig: Rig, step: Step, label: str) -> Figures | None:
+    """A failure is shown and costs only its own trial."""
+    start = time.monotonic()
+    try:
+        figures: Figures = uvloop.run(step.run(rig))
+    except Exception:
+        print(f"{label} FAILED\n{traceback.format_exc()}", file=sys.stderr)
+        return None
+    shown = ", ".join(f"{name} {value:,.1f}" for name, value in figures.items())
+    print(f"{label} ({time.monotonic() - start:.0f} s): {shown}", file=sys.stderr)
+    return figures
+
+
+def measure(rig: Rig, section: str, steps: list[Step], rounds: int) -> Results:
+    """Leaves out a trial that failed in any round, so that the others' rounds still pair up."""
+    results: Results = {f"{section}/{step.name}": [] for step in steps}
+    for number in range(rounds):
+        first = number * len(steps) // rounds  # Rotated, so that nobody always runs first.
+        for step in steps[first:] + steps[:first]:
+            name = f"{section}/{step.name}"
+            if name not in results or (step.once and number != rounds // 2):
+                continue
+            if figures := attempt(rig, step, f"round {number + 1}: {name}"):
+                results[name].append(figures)
+            else:
+                del results[name]
     return results
+
+
+def run(options: argparse.Namespace, results: Results, folder: Path) -> str:
+    """Replaces the figures of the chosen trials, saving them after each section. Returns the machine's description."""
+    prompt_deletion = {"log.segment.delete.delay.ms": 0}
+    with Kafka(folder / "kafka", prompt_deletion, full_speed=True) as kafka, Redis(folder / "redis") as redis:
+        rig, description = Rig(kafka, redis, folder), machine.describe(redis.url)
+        for step in () if options.cold else WARM_UP:
+            attempt(rig, step, f"warm-up: {step.name}")
+        for section in options.sections:
+            steps = [step for step in SECTIONS[section] if step.name in options.only]
+            for step in steps:
+                results.pop(f"{section}/{step.name}", None)
+            results |= measure(rig, section, steps, options.rounds)
+            SAVED.parent.mkdir(exist_ok=True)
+            SAVED.write_text(json.dumps({"machine": description, "results": results}, indent=1))
+    return description
 
 
 def main() -> None:
     options = parse()
-    contenders = [contender for contender in CONTENDERS if contender.name in options.only]
+    saved = json.loads(SAVED.read_text() if options.keep else "{}")
+    description, results = saved.get("machine", ""), saved.get("results", {})
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs each retry on a topic that is brand new.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped then too.
+    with contextlib.suppress(ValueError):  # Peers open a Redis connection for each call in flight.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     try:
-        with tempfile.TemporaryDirectory(prefix="toolfleet-bench-") as folder:
-            results = measure(contenders, options, Path(folder))
-    except (BenchError, Unavailable) as error:
+        if options.sections:
+            with tempfile.TemporaryDirectory(prefix="toolfleet-bench-") as folder:
+                description = run(options, results, Path(folder))
+    except Unavailable as error:
         sys.exit(str(error))
-    print(f"\nWorkload {options.workload}, {options.calls:,} calls, median (range) of {options.rounds} rounds.")
-    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores shared with the servers.")
-    print(f"\n{table(results)}\n")
-    for contender in contenders:
-        print(f"- {contender.name}: {contender.does}.")
+    print(f"\n{report(results, description)}")
+
+    missing = [name for name in TRIALS if name not in results]
+    if options.write:
+        if missing:
+            sys.exit(f"The page is unchanged: no figures for {', '.join(missing)}. Run those with --keep.")
+        PAGE.write_text(rewrite(PAGE.read_text(), report(results, description, PLOT.name)))
+        PLOT.write_text(plot(results))
+    chosen = {f"{section}/{name}" for section in options.sections for name in options.only}
+    if failed := chosen.intersection(missing):
+        sys.exit(f"Failed, for the reasons above: {', '.join(sorted(failed))}.")
 
 
 if __name__ == "__main__":

@@ -1,112 +1,96 @@
-"""Runs one trial: fill the backlog, start the worker, watch it drain, stop it, verify the answers."""
+"""Trials in which workers drain a backlog."""
 
 import asyncio
-import contextlib
-import os
-import signal
-import subprocess
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-import psutil
-from aiokafka import AIOKafkaConsumer
-from redis.asyncio import Redis
-
-from benchmarks import topics
-from benchmarks.contenders import Contender
-from benchmarks.figures import BenchError, Figures, Sample, steady_state
+from benchmarks import answers, topics
+from benchmarks.contenders import TOOLFLEET, Contender
+from benchmarks.figures import BenchError, Figures, Sample, TooQuick, Window, between
+from benchmarks.rig import Rig, Workers
 from benchmarks.trial import Trial
-from scripts.environment import ROOT, provide
+from benchmarks.workloads import SLOW_SECONDS
 
 POLL_SECONDS = 0.04
-STALL_SECONDS = 60
+
+_doubled: dict[tuple[str, str], int] = {}
 
 
-async def drain(contender: Contender, trial: Trial, servers: Sequence[psutil.Process], log: Path) -> Figures:
-    programs = provide(contender.lock)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLFLEET_")}
-    environment = inherited | trial.variables()
-    async with Redis.from_url(trial.redis) as redis:
-        await redis.flushall()
+def window_for(contender: Contender, workload: str) -> Window:
+    if workload == "mix":
+        # Until the first slow calls end, a worker has free slots that it will never have again.
+        # A batch's first answer has waited for them already.
+        return Window(0 if contender.kind == "batch" else SLOW_SECONDS, SLOW_SECONDS, shortest=SLOW_SECONDS)
+    if contender.kind == "subject":
+        return Window()  # It may move a backlog to the overflow topic early on, and must not get that for free.
+    return Window(lead_in=0.5, seconds=2, warm_calls=1200)  # By then a peer has opened its connections.
 
-    with log.open("wb") as output:
 
-        def start(program: str, *arguments: str) -> subprocess.Popen[bytes]:
-            command = [str(programs / program), *arguments]
-            return subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output, process_group=0)
-
-        def step(name: str) -> None:
-            with _supervised(start("python", "-m", "benchmarks.trial", contender.module, name)) as process:
-                if process.wait():
-                    raise BenchError(f"its {name} step failed")
-
+async def throughput(rig: Rig, contender: Contender, workload: str) -> Figures:
+    """One worker's steady state on a backlog that is there before it starts."""
+    usual = contender.calls * (4 if contender.kind == "subject" and workload == "mix" else 1)
+    while True:
+        calls = _doubled.get((contender.name, workload), usual)
         try:
-            step("fill")
-            async with _progress(contender, trial) as answered:
-                with _supervised(start(*contender.command.split())) as worker:
-                    samples = await _watch(worker, answered, trial.calls, servers)
-            step("verify")
-        except BenchError as error:
-            tail = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
-            raise BenchError(f"{contender.name}: {error}. Its last output:\n{tail}") from None
-    return steady_state(samples, trial.calls)
+            async with rig.trial(workload, calls) as trial:
+                await rig.fill(contender, trial)
+                with rig.workers(contender, trial) as workers:
+                    return await _timed(rig, contender, trial, workers, window_for(contender, workload))
+        except TooQuick:
+            _doubled[contender.name, workload] = 2 * calls
 
 
-@contextlib.contextmanager
-def _supervised(process: subprocess.Popen[bytes]) -> Iterator[subprocess.Popen[bytes]]:
-    try:
-        yield process
-    finally:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+async def flood(rig: Rig, count: int, calls: int, window: Window) -> Figures:
+    """One tenant's 100 ms calls, in one partition, sent once all the workers have joined."""
+    async with rig.trial("sleep", calls) as trial:
+        with rig.workers(TOOLFLEET, trial, "--concurrency 100", count) as workers:
+            await rig.joined(trial, workers)
+            await topics.fill(trial, lambda n: topics.request(n, "flood", 0))
+            return await _timed(rig, TOOLFLEET, trial, workers, window)
 
 
-@contextlib.asynccontextmanager
-async def _progress(contender: Contender, trial: Trial) -> AsyncIterator[Callable[[], Awaitable[int]]]:
-    """Counts answers with one small request, without reading them, to leave the CPU to the worker."""
-    if contender.answers == "redis":
-        async with Redis.from_url(trial.redis) as redis:
-            yield redis.dbsize
-        return
-    async with AIOKafkaConsumer(bootstrap_servers=trial.kafka) as consumer:
+async def whole(rig: Rig, calls: int, tenants: int = 1, tool: str = "work", options: str = "") -> Figures:
+    """All that a backlog of no-ops costs, from the moment that the worker has joined to its last answer."""
+    async with rig.trial("noop", calls) as trial:
+        await topics.fill(trial, lambda n: topics.request(n, f"tenant-{n % tenants:05}", tool=tool))
+        empty = await rig.redis_bytes()
+        with rig.workers(TOOLFLEET, trial, options) as workers:
+            await rig.joined(trial, workers)
+            async with answers.counting(TOOLFLEET, trial) as count:
+                start = rig.sample(await count(), workers)
+            samples = await _watch(rig, TOOLFLEET, trial, workers, lambda samples: samples[-1].answered >= calls)
+            share = await answers.verify(TOOLFLEET, trial, calls)
+        return between(start, samples[-1], share) | {
+            "megabytes": workers.peak_bytes / 1e6,
+            "redis_bytes": (await rig.redis_bytes() - empty) / calls,
+            "kafka_bytes": rig.kafka_bytes(trial) / calls,
+        }
 
-        async def replies() -> int:
-            return sum((await consumer.end_offsets(topics.partitions(trial, "replies"))).values())
 
-        yield replies
+async def _timed(rig: Rig, contender: Contender, trial: Trial, workers: Workers, window: Window) -> Figures:
+    samples = await _watch(rig, contender, trial, workers, lambda samples: bool(window.ends(samples, trial.calls)))
+    ends = window.ends(samples, trial.calls)
+    assert ends
+    share = await answers.verify(contender, trial, min(samples[-1].answered, trial.calls))
+    return between(*ends, share) | {"megabytes": workers.peak_bytes / 1e6}
 
 
 async def _watch(
-    worker: subprocess.Popen[bytes],
-    answered: Callable[[], Awaitable[int]],
-    calls: int,
-    servers: Sequence[psutil.Process],
+    rig: Rig, contender: Contender, trial: Trial, workers: Workers, enough: Callable[[Sequence[Sample]], bool]
 ) -> list[Sample]:
     samples: list[Sample] = []
-    family: list[psutil.Process] = []
-    progressed = time.monotonic()
-    while not samples or samples[-1].answered < calls:
-        await asyncio.sleep(POLL_SECONDS)
-        count, now = await answered(), time.monotonic()
-        if worker.poll() is not None:
-            raise BenchError(f"the worker exited with code {worker.returncode} after {count} answers")
-        if now - progressed > STALL_SECONDS:
-            raise BenchError(f"no answer came for {STALL_SECONDS} s, after {count} of {calls}")
-        # Sampling only on a change keeps each count close to the moment at which it was reached.
-        if count > (samples[-1].answered if samples else 0):
-            progressed = now
-            if not family:
-                parent = psutil.Process(worker.pid)
-                family = [parent, *parent.children(recursive=True)]
-            resident = sum(process.memory_info().rss for process in family)
-            samples.append(Sample(now, count, _cpu_seconds(family), _cpu_seconds(servers), resident))
-    return samples
-
-
-def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+    answered, progressed = 0, time.monotonic()
+    async with answers.counting(contender, trial) as count:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            workers.look()
+            # Sampling only on a change keeps each count close to the moment at which it was reached.
+            if (now_answered := await count()) > answered:
+                if not samples:
+                    workers.adopt_children()
+                answered, progressed = now_answered, time.monotonic()
+                samples.append(rig.sample(answered, workers))
+                if enough(samples):
+                    return samples
+            elif time.monotonic() - progressed > topics.STALL_SECONDS:
+                raise BenchError(f"no answer came for {topics.STALL_SECONDS} s, after {answered} of {trial.calls}")

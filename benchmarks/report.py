@@ -1,26 +1,131 @@
-"""The table of results, in Markdown."""
+"""A run's figures as Markdown. No I/O."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Sequence
 from statistics import median
 
-from benchmarks.figures import Figures
+from benchmarks.contenders import CONTENDERS
+from benchmarks.figures import BenchError, Results, column
+from benchmarks.sizing import RATE, Sizing
+from benchmarks.targets import TARGETS, Target
+from benchmarks.workloads import TITLES
 
-HEADINGS = ["", "calls/s", "worker CPU, µs a call", "Kafka and Redis CPU, µs a call", "peak memory, MB"]
+BEGIN, END = "<!-- begin figures: written by make bench -->", "<!-- end figures -->"
+COSTS = {
+    "worker_us": "worker CPU, µs",
+    "redis_us": "Redis CPU, µs",
+    "kafka_us": "Kafka CPU, µs",
+    "redis_bytes": "Redis bytes",
+    "kafka_bytes": "Kafka bytes",
+}
+SIZES = {"size/base": "100,000 of one tenant", "size/backlog": "1,000,000 of one tenant"}
+SIZES["size/tenants"] = "100,000 of 10,000 tenants"
 
 
-def table(results: Mapping[str, Sequence[Figures]]) -> str:
-    """Medians and ranges. The first contender's rate is divided by each other's, round by round."""
-    subject, own = next(iter(results.items()))
-    rows = [[*HEADINGS, f"{subject}'s rate to this"]]
-    for name, rounds in results.items():
-        columns = zip(*map(astuple, rounds), strict=True)
-        ratios = [ours.calls_per_second / theirs.calls_per_second for ours, theirs in zip(own, rounds, strict=True)]
-        rows.append([name, *(_spread(column, 0) for column in columns), "" if name == subject else _spread(ratios, 2)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+def report(results: Results, machine: str, plot: str | None = None) -> str:
+    """Leaves out the tables for which nothing was run. `plot` is the image to link to."""
+    parts = [
+        machine,
+        "## Targets",
+        _table(["measure", "target", "result", ""], [_verdict(t, results) for t in TARGETS]),
+    ]
+    if rows := _throughput(results):
+        headings = [
+            "workload",
+            "contender",
+            "calls/s",
+            "worker CPU, µs a call",
+            "servers' CPU, µs a call",
+            "memory, MB",
+        ]
+        parts += ["## Throughput", *([f"![Calls a second, as in the table below]({plot})"] if plot else [])]
+        parts += [_table([*headings, "commits only finished work"], rows)]
+    trips = {f"latency/{name}": name for name in ("echo", "read", "write")}
+    if rows := _rows(results, trips, ["p50_ms", "p99_ms"], digits=2):
+        parts += ["## Round trip at 200 calls/s", _table(["", "p50, ms", "p99, ms"], rows)]
+    if rows := _rows(results, SIZES, list(COSTS)):
+        parts += ["## The cost of one call", _table(["backlog of no-ops", *COSTS.values()], rows)]
+    if "size/tenants" in results:
+        parts += _sizing(Sizing({cost: median(column(results, "size/tenants", cost)) for cost in COSTS}))
+    return "\n\n".join(parts)
 
 
-def _spread(values: Sequence[float], digits: int) -> str:
-    return f"{median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+def rewrite(page: str, figures: str) -> str:
+    before, _, rest = page.partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise BenchError(f"the page has no section between {BEGIN} and {END}")
+    return f"{before}{BEGIN}\n\n{figures}\n\n{END}{after}"
+
+
+def _verdict(target: Target, results: Results) -> list[str]:
+    row = [target.title, f"{target.side} {target.bound:,g} {target.unit}"]
+    try:
+        values, remark = target.measure(results)
+    except KeyError:
+        return [*row, "", "not measured"]
+    result = _spread(values, 2 if target.unit == "times" else 0) + (f": {remark}" if remark else "")
+    return [*row, result, "met" if target.met_by(values) else "**missed**"]
+
+
+def _throughput(results: Results) -> list[list[str]]:
+    return [
+        [
+            title,
+            contender.name,
+            _spread([figures["rate"] for figures in rounds]),
+            _spread([figures["worker_us"] for figures in rounds]),
+            _spread([figures["kafka_us"] + figures["redis_us"] for figures in rounds]),
+            _spread([figures["megabytes"] for figures in rounds]),
+            "yes" if contender.commits_finished else "no",
+        ]
+        for workload, title in TITLES.items()
+        for contender in CONTENDERS
+        if (rounds := results.get(f"{workload}/{contender.name}"))
+    ]
+
+
+def _rows(results: Results, titles: dict[str, str], figures: Sequence[str], digits: int = 0) -> list[list[str]]:
+    return [
+        [title, *(_spread(column(results, trial, figure), digits) for figure in figures)]
+        for trial, title in titles.items()
+        if trial in results
+    ]
+
+
+def _sizing(sizing: Sizing) -> list[str]:
+    durations = {"no time": 0, "100 ms": 0.1, "1 s": 1}
+    retentions = {"10 minutes": 600, "1 hour": 3600, "24 hours": 86_400}
+    return [
+        f"## Sizing for {RATE:,} calls/s (calculated)",
+        "Calculated from the row of 10,000 tenants by [these rules](#how-sizing-is-calculated). No such fleet was run.",
+        _table(
+            ["a call takes", "worker processes", "partitions"],
+            [[name, f"{sizing.workers(s):,}", f"{sizing.partitions(s):,}"] for name, s in durations.items()],
+        ),
+        _table(
+            ["the ledger remembers for", "Redis memory, GB", "Redis shards"],
+            [[name, f"{sizing.redis_bytes(s) / 1e9:,.0f}", f"{sizing.shards(s):,}"] for name, s in retentions.items()],
+        ),
+        _table(
+            ["Kafka, before replication", "cores", "MB/s written", "TB a day"],
+            [
+                [
+                    "all topics",
+                    f"{sizing.cores('kafka')}",
+                    f"{sizing.kafka_bytes(1) / 1e6:,.0f}",
+                    f"{sizing.kafka_bytes(86_400) / 1e12:,.1f}",
+                ]
+            ],
+        ),
+    ]
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, cells)) for cells in zip(headings, *rows, strict=True)]
+    lines = [headings, ["-" * max(width, 3) for width in widths], *rows]
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+def _spread(values: Sequence[float], digits: int = 0) -> str:
+    middle, low, high = (f"{value:,.{digits}f}" for value in (median(values), min(values), max(values)))
+    return middle if low == high else f"{middle} ({low} to {high})"

@@ -1,15 +1,16 @@
-"""One contender draining one backlog. Imported in every contender's environment."""
+"""What a worker is told about its trial. Imported in every contender's environment."""
 
-import asyncio
-import importlib
 import json
 import os
-import sys
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Self
 
 PARTITIONS = 4
+
+
+def partition_of(n: int) -> int:
+    """Takes turns, and skips one every hundred calls so that the mix's slow calls do not share a partition."""
+    return (n + n // 100) % PARTITIONS
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Trial:
     def current(cls) -> Self:
         return cls(**json.loads(os.environ["BENCH_TRIAL"]))
 
+    @property
+    def results(self) -> str:
+        """A Redis database for a peer's results alone, so that its size counts them."""
+        return self.redis.removesuffix("/0") + "/1"
+
     def variables(self) -> dict[str, str]:
         return {
             "BENCH_TRIAL": json.dumps(asdict(self)),
@@ -35,13 +41,3 @@ class Trial:
 
     def topic(self, name: str) -> str:
         return f"{self.namespace}.{name}"
-
-    def expect_each_call_once(self, what: str, numbers: Iterable[int]) -> None:
-        found = sorted(numbers)
-        if found != list(range(self.calls)):
-            sys.exit(f"expected {what} for each of {self.calls} calls; got {len(found)}, {len(set(found))} distinct")
-
-
-if __name__ == "__main__":
-    module, step = sys.argv[1:]
-    asyncio.run(getattr(importlib.import_module(module), step)())

@@ -1,16 +1,25 @@
-"""What each call does. Every contender runs the same function, which returns the number that it is given."""
+"""What each call does. Every contender runs the same one, and returns the number that it is given."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
+
+SLOW_SECONDS = 5.0
+TITLES = {"noop": "no-op", "sleep": "100 ms", "mix": "mix"}
+SECONDS: dict[str, Callable[[int], float]] = {
+    "noop": lambda n: 0,
+    "sleep": lambda n: 0.1,
+    "mix": lambda n: SLOW_SECONDS if n % 100 == 50 else 0,
+}
 
 
-async def noop(n: int) -> int:
+async def perform(workload: str, n: int) -> int:
+    if seconds := SECONDS[workload](n):
+        await asyncio.sleep(seconds)
     return n
 
 
-async def sleep(n: int) -> int:
-    await asyncio.sleep(0.1)
+def perform_blocking(workload: str, n: int) -> int:
+    if seconds := SECONDS[workload](n):
+        time.sleep(seconds)
     return n
-
-
-WORKLOADS: dict[str, Callable[[int], Awaitable[int]]] = {"noop": noop, "sleep": sleep}

@@ -1,52 +1,94 @@
-"""Who is measured. Each row has a module here with `async def fill()` and `async def verify()`.
+"""Who is measured, and at which settings. Each row has a module here that runs in its environment."""
 
-`fill` writes the backlog. `verify` exits with a message unless every call got the right answer.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
+
+from benchmarks.workloads import TITLES
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    lock: str
+    commands: Mapping[str, str]
+    """For each workload that it takes part in, the worker. The program is looked up in its environment."""
+    calls: int
+    """A backlog that outlasts a trial on a small machine. Where it does not, it is doubled."""
+    kind: Literal["subject", "per-message", "batch", "floor"] = "per-message"
+    commits_finished: bool = False
+    """Whether a call stays in the queue until it is done."""
+    queue: Literal["kafka", "redis"] = "kafka"
+    """On Redis, its module fills the queue when run as a program."""
+    answers: Literal["kafka", "redis"] = "kafka"
+    """Where a result goes: a record on the replies topic, or a Redis key that ends in the call's id."""
+    lock: str = "peers"
     """The file in requirements/ that its environment is installed from."""
-    command: str
-    """Serves until SIGTERM. The program is looked up in its environment."""
-    answers: Literal["kafka", "redis"]
-    """Where progress shows: one record on the replies topic, or one Redis key, for each call."""
-    does: str
-    backlog_factor: int = 1
-    """For one so fast that the common backlog is gone too soon to be timed."""
-
-    @property
-    def module(self) -> str:
-        return f"{__name__}.{self.name}"
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
+_TASKIQ = f"taskiq worker {__name__}.taskiq:broker --workers 1 --log-level WARNING"
+_FASTSTREAM = f"python -m {__name__}.faststream"
+_CELERY = f"celery -A {__name__}.celery worker -l WARNING --without-gossip --without-mingle --without-heartbeat"
+_DRAMATIQ = f"{__name__}.dramatiq --processes 1"
+
+TOOLFLEET = Contender(
+    "toolfleet",
+    dict.fromkeys(TITLES, f"toolfleet worker {__name__}.toolfleet:tools"),
+    calls=40_000,
+    kind="subject",
+    commits_finished=True,
+    lock="test",
+)
+ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=250_000, kind="floor", lock="test")
+SMALL_BATCHES = Contender(
+    "faststream-batch-1000", {"mix": f"{_FASTSTREAM} batch 1000"}, calls=10_000, kind="batch", commits_finished=True
+)
+WHOLE_FETCHES = Contender(
+    "faststream-batch",
+    {"noop": f"{_FASTSTREAM} batch 1000", "sleep": f"{_FASTSTREAM} batch 10000", "mix": f"{_FASTSTREAM} batch"},
+    calls=150_000,
+    kind="batch",
+    commits_finished=True,
+)
 CONTENDERS = [
-    Contender(
-        "toolfleet",
-        lock="test",
-        command="toolfleet worker benchmarks.contenders.toolfleet:tools",
-        answers="kafka",
-        does="default settings; validates, claims and records in Redis, replies, audits twice, commits finished work",
-    ),
+    TOOLFLEET,
     Contender(
         "taskiq",
-        lock="peer-taskiq",
-        command="taskiq worker benchmarks.contenders.taskiq:broker"
-        " --workers 1 --max-async-tasks 1000 --log-level WARNING",
+        {
+            "noop": f"{_TASKIQ} --max-async-tasks 100 --max-prefetch 1000",
+            "sleep": f"{_TASKIQ} --max-async-tasks 1000 --max-prefetch 1000",
+            "mix": f"{_TASKIQ} --max-async-tasks 1000 --max-prefetch 1000",
+        },
+        calls=50_000,
         answers="redis",
-        does="validates and stores the result in Redis; no claim or audit, and commits on a timer, finished or not",
+    ),
+    Contender("faststream-pooled", dict.fromkeys(TITLES, f"{_FASTSTREAM} pooled 1000"), calls=80_000),
+    WHOLE_FETCHES,
+    SMALL_BATCHES,
+    Contender(
+        "celery",
+        {
+            "noop": f"{_CELERY} --pool solo --prefetch-multiplier 1000",
+            "sleep": f"{_CELERY} --pool gevent --concurrency 1000",
+            "mix": f"{_CELERY} --pool gevent --concurrency 1000",
+        },
+        calls=12_000,
+        commits_finished=True,
+        queue="redis",
+        answers="redis",
     ),
     Contender(
-        "echo",
-        lock="test",
-        command="python -m benchmarks.contenders.echo",
-        answers="kafka",
-        does="the floor: aiokafka copies each record to another topic, without parsing it or running the workload",
-        backlog_factor=4,
+        "dramatiq",
+        {
+            "noop": f"dramatiq {_DRAMATIQ} --threads 1",
+            "sleep": f"dramatiq-gevent {_DRAMATIQ} --threads 1000",
+            "mix": f"dramatiq-gevent {_DRAMATIQ} --threads 1000",
+        },
+        calls=35_000,
+        commits_finished=True,
+        queue="redis",
+        answers="redis",
+        variables={"dramatiq_queue_prefetch": "2000"},
     ),
+    ECHO,
 ]

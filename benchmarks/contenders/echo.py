@@ -1,10 +1,8 @@
 """The floor: a plain aiokafka loop that copies requests to the replies topic."""
 
-import orjson
 import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from benchmarks import topics
 from benchmarks.trial import Trial
 
 trial = Trial.current()
@@ -21,16 +19,6 @@ async def serve() -> None:
             for partition, records in (await consumer.getmany(timeout_ms=1000)).items():
                 for record in records:
                     await producer.send(replies, record.value, key=record.key, partition=partition.partition)
-
-
-async def fill() -> None:
-    await topics.create(trial, "calls", "replies")
-    await topics.fill(trial, (orjson.dumps(topics.request(n)) for n in range(trial.calls)))
-
-
-async def verify() -> None:
-    copies = await topics.read(trial, "replies")
-    trial.expect_each_call_once("a copy", (orjson.loads(value)["arguments"]["n"] for value in copies))
 
 
 if __name__ == "__main__":
