@@ -54,6 +54,8 @@ class Group:
         self._adopting: asyncio.Task[None] | None = None
         self._paused: set[Partition] = set()
         self._committing = asyncio.Lock()
+        self._stored: set[Partition] = set()
+        self._offsets_gone = False
         self.ends: dict[Partition, int] = {}
         self.joined = asyncio.Event()
         self.reachable = True
@@ -124,6 +126,7 @@ class Group:
                 log.warning("cannot read the group's offsets yet", cause=repr(error))
                 await asyncio.sleep(1)
         commits = {p: Commit(found[p].offset, found[p].metadata or "") if p in found else None for p in partitions}
+        self._stored, self._offsets_gone = partitions & found.keys(), False
         self._paused &= partitions
         self.ends = {partition: end for partition, end in self.ends.items() if partition in partitions}
         for partition, offset in self._member.assigned(commits).items():
@@ -145,7 +148,15 @@ class Group:
                 commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
                 # A member that was thrown out has no generation, and Kafka would let it overwrite an operator's reset.
                 if commits and self._consumer._coordinator.generation > 0:
+                    # Offsets are deleted with their topic: the only sign of a new one that has passed our position.
+                    found = await self._consumer._coordinator.fetch_committed_offsets(
+                        [TopicPartition(*p) for p in commits]
+                    )
+                    if (self._stored & commits.keys()) - found.keys():
+                        self._offsets_gone = True
+                        return
                     await self._consumer.commit({TopicPartition(*p): OffsetAndMetadata(*c) for p, c in commits.items()})
+                    self._stored.update(commits)
                     self._member.committed(commits)
         except connection.FAILURES as error:
             if self.reachable:
@@ -155,6 +166,9 @@ class Group:
         while True:
             await asyncio.sleep(_COMMIT_EVERY_SECONDS)
             await self.commit()
+            if self._offsets_gone:
+                self._offsets_gone = False
+                raise errors.KafkaError("the group's offsets are gone, so a topic may have been created anew")
 
     async def _watch_ends(self) -> None:
         """Learn the backlog, which fetches do not tell while paused, and notice a consumer that reads nothing."""

@@ -132,7 +132,8 @@ class Effects:
         if outcome.error and (delay := self._attempts.delay_after(call, tool, outcome, attempts)) is not None:
             rest = partial(self._ledger.rest, ticket, token, may_have_applied=unknown, hand_over=False)
             if (await self._insist(rest)).kind == "recorded":
-                await call.wait(delay)
+                if not call.cancelled:  # a cancellation during the round trip found nothing to wake
+                    await call.wait(delay)
                 return outcome, Verdict("stale")
         if call.dead_reason and not unknown and call.dead_reason != "worker_killer":
             await self._outbox.bury(call, outcome)  # after the record, a crash would replay the failure and no letter
