@@ -1,0 +1,67 @@
+"""SIGTERM, with the servers well."""
+
+from tests.faults.common import APP, FAILS_ONCE, KINDS, UNKNOWN, outcomes, reason, run_until, starts, traffic
+
+ENDLESS_LEASE = 300  # no test waits this long, so whatever moves on was handed over
+
+
+def test_a_rolling_restart_leaves_nothing_unknown_and_runs_no_effectful_call_twice(make_fleet):
+    fleet = make_fleet(partitions=4, lease_seconds=ENDLESS_LEASE, concurrency=30)
+    old = fleet.start_workers(2, APP)
+    with traffic(fleet, seconds=0.4) as sent:
+        for worker in old:
+            new = fleet.start_worker(APP)
+            worker.wait_metric("toolfleet_calls_running", lambda running: running > 0)
+            assert worker.stop() == 0
+            assert worker.wait_log("draining")["open"] > 0
+            assert not worker.logs("cutting calls short")
+            new.wait_metric("toolfleet_calls_total", lambda answered: answered > 0)
+
+    assert set(outcomes(fleet, sent)) == {"ok"}
+    fleet.check()
+    assert set(starts(fleet, [call for call in sent if call.fields["tool"] != "read"])) == {1}
+    assert all(reply["ok"] for reply in fleet.history.replies if reply["final"])
+    assert not fleet.history.dead
+
+
+def test_the_drain_answers_what_ends_in_time_and_passes_on_the_rest(make_fleet):
+    fleet = make_fleet(lease_seconds=ENDLESS_LEASE)
+    leaver = fleet.start_worker(APP, drain_seconds=3, concurrency=6)
+    resting = [run_until(fleet, "no_effect", f"{tool}_parked", FAILS_ONCE) for tool in ("upsert", "write")]
+    brief = [run_until(fleet, "start", tool, {"gate": "brief"}) for tool in KINDS]
+    long = [run_until(fleet, "start", tool, {"gate_after": "long"}) for tool in KINDS]
+    queued = fleet.send("write")
+    fleet.audit(queued, "proposed")
+
+    leaver.terminate()
+    leaver.wait_log("draining")
+    assert [leaver.get(path)[0] for path in ("/healthz", "/readyz")] == [200, 503]
+    fleet.journal.open("brief")
+    assert leaver.wait_exit() == 0
+    assert leaver.wait_log("cutting calls short")["open"] == 3
+    assert [fleet.reply(call)["content"]["pid"] for call in brief] == [leaver.pid] * 3
+    assert (outcomes(fleet, long[2:]), reason(fleet, long[2])) == ([UNKNOWN], UNKNOWN)
+
+    fleet.journal.open("long")
+    heir = fleet.start_worker(APP)
+    assert [fleet.reply(call)["content"]["pid"] for call in [*resting, *long[:2], queued]] == [heir.pid] * 5
+    assert starts(fleet, resting + long) == [2, 2, 2, 2, 1]
+    assert starts(fleet, [*brief, queued]) == [1] * 4
+
+
+def test_a_second_signal_ends_the_drain_and_an_idempotent_call_cut_short_is_never_called_failed(fleet):
+    leaver = fleet.start_worker(APP, drain_seconds=300)
+    write = run_until(fleet, "effect", "write_plain", {"gate_after": "never"})
+    upsert = run_until(fleet, "effect", "upsert", {"gate_after": "never"})
+
+    leaver.terminate()
+    leaver.wait_log("draining")
+    assert leaver.stop() == 0
+    assert outcomes(fleet, [write]) == [UNKNOWN]
+
+    # A worker without the tool would refuse it, were it not for the attempt that was cut short.
+    (fleet.folder / "bare.py").write_text(
+        "from tests.support.app import Toolbox, add_scripted\ntools = Toolbox()\nadd_scripted(tools, 'read', 'read')\n"
+    )
+    fleet.start_worker("bare:tools")
+    assert outcomes(fleet, [upsert]) == [UNKNOWN]
