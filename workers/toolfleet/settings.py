@@ -1,6 +1,7 @@
 """Every setting, once. Each has a flag and a TOOLFLEET_* variable."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -69,6 +70,8 @@ class Settings(BaseSettings):
     """Where a worker serves /metrics, /healthz and /readyz. Port 0 picks a free one."""
     concurrency: int = Field(1000, ge=1, le=100_000)
     """Handlers running at once in one worker."""
+    processes: int = Field(1, ge=1, le=256)
+    """Workers that `toolfleet worker` runs and supervises, behind one HTTP address."""
     lease_seconds: float = Field(15, ge=0.5, le=1800)
     """How long a silent worker keeps its claims and, from 6 up, its partitions."""
     drain_seconds: float = Field(25, ge=0)
@@ -77,6 +80,8 @@ class Settings(BaseSettings):
     """How long the ledger remembers a finished call."""
     allow_eviction: bool = False
     """Start even if Redis may evict keys, which can make a guarded call run twice."""
+    policy: Path | None = None
+    """The policy file, which is read again whenever it changes."""
     max_request_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
     """The largest request."""
     max_reply_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)

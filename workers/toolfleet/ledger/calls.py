@@ -17,9 +17,10 @@ class Verdict(NamedTuple):
 
     recorded: send the outcome that you gave. answer: send `body`. conflict, unknown: say so.
     wait: another delivery is running it. stale: you are not the owner, so claim again to learn what to say.
+    free: you only looked, and a claim would have started an attempt.
     """
 
-    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale"]
+    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale", "free"]
     body: bytes = b""
     why: str = ""
     token: str = ""
@@ -65,7 +66,7 @@ class Ledger:
         """A token is never used for two starts, so a delayed operation of one attempt cannot touch the next."""
         ticket.earlier_token, ticket.token = ticket.token, self.new_token()
 
-    async def claim(self, ticket: Ticket, refusal: Outcome | None = None) -> int | Verdict:
+    async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> int | Verdict:
         """The attempt's number if the handler may start. With a `refusal` it never may."""
         result = await self.store.apply(
             ticket.key,
@@ -76,6 +77,7 @@ class Ledger:
             ticket.sent_at,
             refusal.body.decode() if refusal else False,
             ticket.earlier_token,
+            only_look,
         )
         return result if type(result) is int else _verdict(result)
 

@@ -3,7 +3,8 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -55,3 +56,16 @@ def probes(metrics: Callable[[], Awaitable[bytes]], why_not_ready: Callable[[], 
         return PlainTextResponse(f"{cause or 'ready'}\n", 503 if cause else 200)
 
     return Starlette(routes=[Route("/metrics", scrape), Route("/healthz", healthz), Route("/readyz", readyz)])
+
+
+async def fetch(address: str, path: str) -> tuple[int, str] | None:
+    """The status and text of one of those routes, or None if it does not answer within two seconds."""
+
+    def get() -> tuple[int, str] | None:
+        with closing(HTTPConnection(address, timeout=2)) as connection, suppress(OSError, HTTPException):
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        return None
+
+    return await asyncio.to_thread(get)

@@ -1,8 +1,10 @@
 """Every metric. Label values come from the app or from closed sets, never from a caller."""
 
+from dataclasses import dataclass
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 UNKNOWN_TOOL = "(unknown)"
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -28,6 +30,10 @@ class Metrics:
         self.replays = self._counter("replays", "Final replies that came from the ledger.")
         self.retries = self._counter("retries", "Attempts that were scheduled after a failure.", "tool").labels
         self.dead_letters = self._counter("dead_letters", "Dead letters written.", "reason").labels
+        self.overflowed = self._counter("overflowed_calls", "Requests moved to the overflow topic.")
+        self.policy_valid = self._gauge(
+            "policy_valid", "0 while the policy file is unusable and an older one is in force."
+        )
         self.rebalances = self._counter("rebalances", "Times that this worker was assigned partitions.")
         self.unresolved = self._gauge("unresolved_calls", "Calls of the whole fleet whose outcome is unknown.")
         self.ledger_losses = self._counter("ledger_losses", "Times that Redis was found to have lost data.")
@@ -42,3 +48,28 @@ class Metrics:
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(name, meaning, labels, "toolfleet", registry=self.registry, buckets=_SECONDS)
+
+
+class SupervisorMetrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self.restarts = Counter("toolfleet_process_restarts", "Worker processes replaced.", registry=self._registry)
+
+    def merged(self, pages: dict[int, str]) -> bytes:
+        """Its own metrics, and each worker's with the label `process`."""
+        families: dict[str, Metric] = {}
+        for number, page in pages.items():
+            for family in text_string_to_metric_families(page):
+                samples = [s._replace(labels=s.labels | {"process": str(number)}) for s in family.samples]
+                families.setdefault(
+                    family.name, Metric(family.name, family.documentation, family.type)
+                ).samples += samples
+        return generate_latest(self._registry) + generate_latest(_Collected(list(families.values())))
+
+
+@dataclass
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Required, TypedDict, get_args
 
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.exclusion import Exclusive, check_exclusive, exclusion_keys
 from toolfleet.tools.isolation.origin import Origin
 from toolfleet.tools.signature import Handler
 from toolfleet.tools.validation import Checked, Validator
@@ -42,6 +43,12 @@ class Options(TypedDict, total=False):
     """How many subprocesses an isolated tool has in each worker. Each runs one call at a time."""
     memory_mb: int | None
     """The most memory that each subprocess of an isolated tool may allocate."""
+    rate: float | None
+    """Attempts a second, across the fleet."""
+    concurrency: int | None
+    """Attempts running at once, across the fleet."""
+    exclusive: Exclusive | None
+    """Names of arguments, or a function of the arguments. A tenant's calls that share a value run one at a time."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False, weakref_slot=True)
@@ -60,6 +67,9 @@ class Tool:
     """Set when the handler runs in a subprocess."""
     processes: int = 2
     memory_mb: int | None = None
+    rate: float | None = None
+    concurrency: int | None = None
+    exclusive: Exclusive | None = None
     handler: Handler
     validator: Validator
 
@@ -87,6 +97,12 @@ class Tool:
             raise DefinitionError(
                 f"memory_mb is {self.memory_mb!r}; use a whole number, {_LEAST_MEMORY_MB} or more, as Python needs that"
             )
+        if self.rate is not None and (type(self.rate) not in (int, float) or not 0 < self.rate < math.inf):
+            raise DefinitionError(f"rate is {self.rate!r}; use a finite number of calls a second above 0")
+        if self.concurrency is not None and (type(self.concurrency) is not int or self.concurrency < 1):
+            raise DefinitionError(f"concurrency is {self.concurrency!r}; use a whole number, 1 or more")
+        if self.exclusive is not None:
+            check_exclusive(self.exclusive, self.input_schema)
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
         if not isinstance(self.description, str):
@@ -103,6 +119,13 @@ class Tool:
     @property
     def input_schema(self) -> dict[str, Any]:
         return self.validator.schema
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.rate or self.concurrency or self.exclusive)
+
+    def exclusion_keys(self, arguments: dict[str, Any]) -> list[str]:
+        return exclusion_keys(self.exclusive, self.input_schema, arguments) if self.exclusive else []
 
     def validate(self, value: dict[str, Any], max_depth: int = jsontext.MAX_DEPTH) -> Checked:
         """Never raises, and never changes `value`."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
@@ -10,33 +11,62 @@ from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
 from toolfleet.tools.tool import Tool
 from toolfleet.worker import messages, retry
-from toolfleet.worker.delivery import EXPIRED, Abandoned, Delivery
+from toolfleet.worker.delivery import CANCELLED, Abandoned, Delivery
+from toolfleet.worker.limits import Limiter
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.slots import Slots
 
 
 class Attempts:
-    def __init__(self, runner: Runner, slots: Slots, quarantine: Quarantine, settings: Settings, metrics: Metrics):
+    def __init__(
+        self,
+        runner: Runner,
+        slots: Slots,
+        limiter: Limiter,
+        quarantine: Quarantine,
+        settings: Settings,
+        metrics: Metrics,
+    ):
         self._runner = runner
         self._slots = slots
+        self._limiter = limiter
+        self._processes: WeakKeyDictionary[Tool, Slots] = WeakKeyDictionary()
         self._quarantine = quarantine
         self._max_reply_bytes = settings.max_reply_bytes
         self._metrics = metrics
 
     async def enter(self, call: Delivery, last: Outcome | None) -> Outcome | None:
-        """Wait for a slot. Returns None holding one, or else the reason to give up. `last` is the attempt before."""
-        tenant = call.request.tenant
-        while (refusal := call.why_not_start()) is None:
-            if self._slots.take(tenant):
-                return None
-            granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            self._slots.queue(tenant, granted)
-            if await call.wait(call.seconds_left(), granted):
-                return None
-        return last if last and refusal is EXPIRED else refusal
+        """Wait for a slot and any limits. Returns None holding them, or else the reason to give up.
+
+        `last` is the attempt before, if any. After one, it is the answer where time or quota allow no other.
+        """
+        processes = self._processes_of(call)
+        if processes is None or (refusal := await _take(processes, call)) is None:
+            entered = False
+            try:
+                if call.limits:
+                    refusal = await self._limiter.enter(call, partial(_take, self._slots, call))
+                else:
+                    refusal = await _take(self._slots, call)
+                entered = refusal is None
+            finally:
+                if processes and not entered:
+                    processes.release(call.request.tenant)
+        return last if last and refusal and refusal is not CANCELLED else refusal
 
     def leave(self, call: Delivery) -> None:
         self._slots.release(call.request.tenant)
+        if call.permit:
+            self._limiter.leave(call)
+        if processes := self._processes_of(call):
+            processes.release(call.request.tenant)
+
+    def _processes_of(self, call: Delivery) -> Slots | None:
+        """An isolated tool's few subprocesses are waited for like slots: fairly, unclaimed, and off the clock."""
+        tool = call.tool
+        if tool is None or tool.origin is None:
+            return None
+        return self._processes.setdefault(tool, Slots(tool.processes))
 
     async def run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
         if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
@@ -85,3 +115,15 @@ class Attempts:
                 return outcome
             await call.wait(delay)
         return refusal
+
+
+async def _take(slots: Slots, call: Delivery) -> Outcome | None:
+    tenant = call.request.tenant
+    while (refusal := call.why_not_start()) is None:
+        if slots.take(tenant):
+            return None
+        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        slots.queue(tenant, granted)
+        if await call.wait(call.seconds_left(), granted):
+            return None
+    return refusal

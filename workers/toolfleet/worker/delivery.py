@@ -3,9 +3,11 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from toolfleet.broker import Record
+from toolfleet.ledger.limits import Limit
 from toolfleet.tools import ToolContext
 from toolfleet.tools.arguments import Arguments
 from toolfleet.tools.outcome import Outcome
@@ -31,6 +33,8 @@ class Delivery:
     checked: Checked | None = None
     authorization: Authorization = "blocked"
     policy_reason: str | None = None
+    limits: Sequence[Limit] = ()
+    permit = ""
     route: tuple[str, int] = ("", 0)
     audit_fields: dict[str, Any] | None = None
     attempt: Attempt | None = None

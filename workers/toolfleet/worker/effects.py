@@ -63,7 +63,7 @@ class Effects:
         outcome, attempts, waits = None, 0, 0
         try:
             while True:
-                result = await self._claim(call, ticket, refusal, outcome)
+                result = await self._claim(call, ticket, refusal, outcome, look=bool(waits or call.limits))
                 if type(result) is int:
                     assert call.tool is not None
                     attempts += 1
@@ -88,28 +88,35 @@ class Effects:
             self._held.pop(ticket, None)
 
     async def _claim(
-        self, call: Delivery, ticket: Ticket, refusal: Outcome | None, last: Outcome | None
+        self, call: Delivery, ticket: Ticket, refusal: Outcome | None, last: Outcome | None, *, look: bool
     ) -> int | tuple[Outcome | None, Verdict]:
-        """The number of an attempt that may start, with a slot held; or the refusal given and the ledger's verdict."""
+        """The number of an attempt that may start, with a slot held; or the refusal given and the ledger's verdict.
+
+        With `look` it first asks without a slot, so that a duplicate neither waits for a limit nor uses one up.
+        """
+        look = look and refusal is None
         while True:
             while not self._ledger.store.up.is_set():  # without a slot, so that reads go on
                 await call.wait(_PAUSE_SECONDS)
-            given = refusal or await self._attempts.enter(call, last)
+            given = refusal or (None if look else await self._attempts.enter(call, last))
+            has_slot = given is None and not look
             asked_at, result = time.monotonic(), None
             try:
-                result = await self._ledger.claim(ticket, given)
+                result = await self._ledger.claim(ticket, given, only_look=look)
             except LedgerDown as error:
                 self._ledger.store.note_failure(error)
-                if given is None:  # it may have been applied, and then is ours to hand over
+                if has_slot:  # it may have been applied, and then is ours to hand over
                     self._held.setdefault(ticket, ticket.token)
             if type(result) is int:
                 self._held[ticket] = ticket.token
                 # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
                 if time.monotonic() - asked_at < self._settings.lease_seconds * 0.6:
                     return result
-            if given is None:
+            if has_slot:
                 self._attempts.leave(call)
-            if isinstance(result, Verdict):
+            if isinstance(result, Verdict) and result.kind == "free":
+                look = False
+            elif isinstance(result, Verdict):
                 self._held.pop(ticket, None)
                 return given, result
             if result is None:

@@ -14,6 +14,7 @@ from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import Writer
 from toolfleet.errors import SetupError
 from toolfleet.ledger.calls import Ledger
+from toolfleet.ledger.limits import Permits
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import probes, serving
@@ -26,8 +27,10 @@ from toolfleet.worker.cancellations import Cancellations
 from toolfleet.worker.continuity import Continuity
 from toolfleet.worker.effects import Effects
 from toolfleet.worker.intake import Intake
+from toolfleet.worker.limits import Limiter
 from toolfleet.worker.outbox import Outbox
 from toolfleet.worker.pipeline import Pipeline
+from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import Screening
 from toolfleet.worker.slots import Slots
@@ -42,6 +45,7 @@ class Worker:
 
     def __init__(self, toolbox: Toolbox, settings: Settings) -> None:
         self.ready = asyncio.Event()
+        self.listening = asyncio.Event()
         self.http = ""
         self._toolbox = toolbox
         self._settings = settings
@@ -56,28 +60,35 @@ class Worker:
         self._runner = Runner(max_threads=settings.concurrency)
         self._continuity = Continuity(self._store, settings, metrics)
         self._cancellations = Cancellations()
-        ledger, slots, outbox = (
-            Ledger(self._store),
-            Slots(settings.concurrency),
-            Outbox(self._writer, settings, metrics),
-        )
+        policy = self._policy = PolicyFile(settings.policy)
+        slots = self._slots = Slots(settings.concurrency, lambda tenant: policy.current.quota(tenant).weight)
+        ledger = Ledger(self._store)
+        outbox = Outbox(self._writer, settings, metrics)
+        self._limiter = Limiter(Permits(self._store), slots, ledger.new_token, settings.lease_seconds)
         quarantine = Quarantine(ledger)
-        attempts = Attempts(self._runner, slots, quarantine, settings, metrics)
+        attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
-        screening = Screening(toolbox, self._runner, quarantine, settings.max_depth)
+        screening = Screening(toolbox, self._runner, quarantine, policy, settings.max_depth)
         pipeline = Pipeline(screening, attempts, self._effects, outbox)
-        intake = self._intake = Intake(pipeline, self._cancellations, settings, metrics, self._fail)
+        intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
+        self._group = intake.partitions.group
 
         metrics.running.set_function(lambda: slots.used)
         metrics.open.set_function(lambda: len(intake.tasks))
         metrics.backlog.set_function(intake.backlog)
         metrics.stuck.set_function(lambda: self._runner.stuck)
+        metrics.policy_valid.set_function(lambda: policy.valid)
         metrics.redis_up.set_function(self._store.up.is_set)
-        metrics.kafka_up.set_function(lambda: intake.group.reachable)
+        metrics.kafka_up.set_function(lambda: self._group.reachable)
 
     def stop(self) -> None:
-        """Begin the drain. Called again, it ends the drain now."""
-        (self._hurried if self._stopping.is_set() else self._stopping).set()
+        """Begin the drain."""
+        self._stopping.set()
+
+    def hurry(self) -> None:
+        """End the drain now."""
+        self._stopping.set()
+        self._hurried.set()
 
     async def run(self) -> None:
         settings = self._settings
@@ -93,6 +104,7 @@ class Worker:
             await self._start_app(stack)
             stack.push_async_callback(self._runner.close)
             await self._runner.warm(self._toolbox)
+            self.listening.set()
 
             # Cancellations first: one may name a request that is waiting for us.
             since = int((time.time() - settings.retention_seconds) * 1000)
@@ -105,8 +117,11 @@ class Worker:
                 self._effects.renew_leases(),
                 self._writer.watch(),
                 self._follow_control(control),
-                self._intake.group.run(),
+                self._group.run(),
                 self._intake.run(),
+                self._intake.review(lambda: self._slots.used < self._slots.size and self._store.up.is_set()),
+                self._limiter.renew(),
+                self._policy.follow(),
                 self._announce(),
                 LoopWatchdog(self._metrics.loop_lag.set).run(),
             ):
@@ -146,7 +161,7 @@ class Worker:
         self._stopping.set()
 
     async def _announce(self) -> None:
-        await self._intake.group.joined.wait()
+        await self._group.joined.wait()
         log.info("ready", http=self.http)
         self.ready.set()
 
@@ -170,13 +185,14 @@ class Worker:
             log.warning("the drain is over; cutting calls short", open=len(intake.tasks))
             for call in intake.calls:
                 call.evict()
-        if unfinished := intake.tasks | self._effects.late:
-            await asyncio.wait(unfinished, timeout=_LAST_WORDS_SECONDS)
+        last_words: list[asyncio.Future[Any]] = [*intake.tasks, *self._effects.late, *intake.overflow.unconfirmed]
+        if last_words:
+            await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
         if unfinished := intake.tasks | self._effects.late:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=1)
-        await intake.group.commit()
+        await self._group.commit()
 
     async def _scrape(self) -> bytes:
         return generate_latest(self._metrics.registry) + generate_latest(REGISTRY)
@@ -184,6 +200,6 @@ class Worker:
     async def _why_not_ready(self) -> str | None:
         if self._stopping.is_set():
             return "draining"
-        if not self._intake.group.reachable:
+        if not self._group.reachable:
             return "Kafka does not answer"
-        return None if self._intake.group.joined.is_set() else "not in the group yet"
+        return None if self._group.joined.is_set() else "not in the group yet"

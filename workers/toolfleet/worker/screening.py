@@ -2,20 +2,29 @@
 
 from functools import partial
 
+import structlog
+
 from toolfleet.tools import Toolbox
 from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
 from toolfleet.worker.delivery import Delivery
+from toolfleet.worker.limits import tenant_limits, tool_limits
+from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts.identity import fingerprint
 
+log = structlog.get_logger()
+
 
 class Screening:
-    def __init__(self, toolbox: Toolbox, runner: Runner, quarantine: Quarantine, max_depth: int) -> None:
+    def __init__(
+        self, toolbox: Toolbox, runner: Runner, quarantine: Quarantine, policy: PolicyFile, max_depth: int
+    ) -> None:
         self._toolbox = toolbox
         self._runner = runner
         self._quarantine = quarantine
+        self._policy = policy
         self._max_depth = max_depth
 
     async def refusal(self, call: Delivery) -> Outcome | None:
@@ -40,6 +49,14 @@ class Screening:
         if tool.effect in ("external", "irreversible"):
             return _blocked(call, f"{tool.name} is {tool.effect}, so it needs an approval, and none can be given")
         call.authorization = "automatic"
+        quota = self._policy.current.quota(request.tenant)
+        if tool.limited or quota.rate or quota.concurrency:
+            try:
+                keys = tool.exclusion_keys(checked.value)
+            except Exception:
+                log.exception("the tool's `exclusive` function failed")
+                return Outcome.failure("other", "the tool failed unexpectedly before it started")
+            call.limits = tenant_limits(request.tenant, quota) + tool_limits(tool, request.tenant, keys)
         return None
 
 

@@ -26,6 +26,7 @@ class Source:
         """Where the partition ended when we first read it. An earlier owner may have started the records below."""
         self.buffer: deque[Record] = deque()
         self._bytes = 0
+        self._taken = 0
 
     @property
     def full(self) -> bool:
@@ -48,7 +49,13 @@ class Source:
         record = self.buffer.popleft()
         size = size_of(record)
         self._bytes -= size
+        self._taken += 1
         return record, size
+
+    def count_taken(self) -> int:
+        """How many records were taken since this was last asked."""
+        taken, self._taken = self._taken, 0
+        return taken
 
     def commit(self) -> Commit:
         self.offsets.passed(self.buffer[0].offset if self.buffer else self.position)

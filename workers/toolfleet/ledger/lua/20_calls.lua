@@ -70,7 +70,7 @@ end
 -- Returns the attempt's number when the handler may start, else a verdict. The first case that matches applies.
 function operations.claim(key, op)
   local token, fingerprint, request = op[2], op[3], op[4]
-  local idempotent, sent_at, refusal, earlier_token = op[8], op[9], op[10], op[11]
+  local idempotent, sent_at, refusal, earlier_token, only_look = op[8], op[9], op[10], op[11], op[12]
   local found = redis.call('MGET', key, key .. ':' .. request)
   local entry, answered = parse(found[1]), found[2]
   local same = entry and entry.f == fingerprint
@@ -100,6 +100,7 @@ function operations.claim(key, op)
 
   if same and entry.s == 'running' and entry.t == token then -- our own claim, sent again before the handler started
     if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
+    if only_look then return {'free'} end
     entry.l = now + lease
     save(key, entry)
     return entry.n
@@ -111,6 +112,7 @@ function operations.claim(key, op)
       if active then mark_unknown(key, entry, op, 'lapsed') end
       return tell_unknown(key, entry, request)
     end
+    if only_look then return {'free'} end
     if entry.s == 'unknown' then entry.m = {request} else join(entry, request) end
     leave_unknown(key, entry)
     entry.d = true
@@ -136,6 +138,7 @@ function operations.claim(key, op)
     return tell_unknown(key, entry, request)
   end
   if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
+  if only_look then return {'free'} end
   entry.d = forgotten or nil
   return start(key, entry, token)
 end

@@ -1,0 +1,80 @@
+"""When a flow's records should make way for what lies behind them. No I/O."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from toolfleet.worker.room import NO_FLOW, Flow, Room
+from toolfleet.worker.source import Source
+
+# How long a partition may keep its last record waiting. Moving a record costs about a fifth of serving a trivial one,
+# which is nothing to a worker that waits on its tools, and slows everybody on one that is short of CPU.
+_PATIENCE_SECONDS = 0.5
+_PATIENCE_WHEN_BUSY_SECONDS = 10
+_BUSY = 0.6
+_REST_SECONDS_A_RECORD = 0.001
+
+
+@dataclass(slots=True)
+class _Lap:
+    """One pass over an overflow partition, in which records that cannot run yet go to its back."""
+
+    end: int
+    moved: int = 0
+    flows: set[Flow] = field(default_factory=set)
+
+
+class Floods:
+    def __init__(self, room: Room, concurrency: int, overflow_topic: str) -> None:
+        self._room = room
+        self._little = concurrency / 2
+        self._overflow_topic = overflow_topic
+        self._slow: set[Source] = set()
+        self._laps: dict[Source, _Lap] = {}
+        self._no_lap_until: dict[Source, tuple[float, int]] = {}
+        self.flooding: set[Flow] = set()
+        """All of these flows' new records are moved, so that every worker has an equal part of them."""
+
+    def should_move(self, source: Source, flow: Flow, offset: int, admitted: bool) -> bool:
+        if source.partition.topic != self._overflow_topic:
+            if flow in self.flooding:
+                return True
+            if admitted or flow is NO_FLOW or source not in self._slow or not self._room.holds_many(flow):
+                return False
+            self.flooding.add(flow)
+            return True
+        if (lap := self._laps.get(source)) is None or offset >= lap.end:
+            return False
+        if len(lap.flows) < 2:
+            lap.flows.add(flow)
+        if admitted or not self._room.holds_many(flow):
+            return False
+        lap.moved += 1
+        return True
+
+    def review(
+        self, backlogs: Iterable[tuple[Source, int, int]], now: float, seconds: float, busy: float, spare_slots: bool
+    ) -> None:
+        """Judge the last `seconds`, given each source's end and how many records it got through in them."""
+        patience = _PATIENCE_WHEN_BUSY_SECONDS if busy > _BUSY else _PATIENCE_SECONDS
+        laps, rests, self._laps, self._no_lap_until, self._slow = self._laps, self._no_lap_until, {}, {}, set()
+        behind = False
+        for source, end, taken in backlogs:
+            head = source.buffer[0].offset if source.buffer else source.position
+            slow = bool(source.buffer) and (end - head) * seconds > taken * patience
+            if source.partition.topic != self._overflow_topic:
+                behind = behind or bool(source.buffer)
+                if slow:
+                    self._slow.add(source)
+            elif (lap := laps.get(source)) and head < lap.end:
+                self._laps[source] = lap
+            elif lap:
+                # With one flow alone in it, another lap would find nobody until something new is added.
+                nothing_new_below = lap.end + lap.moved if len(lap.flows) < 2 else 0
+                self._no_lap_until[source] = now + 1 + lap.moved * _REST_SECONDS_A_RECORD, nothing_new_below
+            else:
+                time, known_end = self._no_lap_until[source] = rests.get(source, (0, 0))
+                # Slots to spare beside a blocked partition: its first flow waits on a limit, and others may not.
+                if slow and spare_slots and busy <= _BUSY and now >= time and end > known_end:
+                    self._laps[source] = _Lap(end)
+        if not behind:
+            self.flooding = {flow for flow in self.flooding if self._room.holds(flow) > self._little}

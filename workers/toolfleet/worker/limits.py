@@ -1,0 +1,134 @@
+"""Rates, concurrency and mutual exclusion across the fleet. A call that has none never comes here."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+
+from toolfleet.ledger.limits import Limit, Permits
+from toolfleet.ledger.store import LedgerDown
+from toolfleet.policy.quotas import Quota
+from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.tool import Tool
+from toolfleet.worker.delivery import Delivery
+from toolfleet.worker.lines import Line
+from toolfleet.worker.slots import Slots
+from toolfleet_contracts.identity import call_key, digest
+
+_ASK_AT_LEAST_EVERY_SECONDS = 0.1  # or the ledger forgets this worker's place among those that wait
+_REDIS_DOWN = Limit("ledger", "count", 0, waits=True)
+
+
+def tenant_limits(tenant: str, quota: Quota) -> list[Limit]:
+    return _limits(f"tenant {tenant}", quota.rate, quota.concurrency, waits=quota.over_limit == "wait")
+
+
+def tool_limits(tool: Tool, tenant: str, keys: Sequence[str]) -> list[Limit]:
+    exclusive = [Limit(call_key(tenant, key), "count", 1, waits=True) for key in keys]
+    return exclusive + _limits(f"tool {tool.name}", tool.rate, tool.concurrency, waits=True)
+
+
+def _limits(owner: str, rate: float | None, concurrency: int | None, *, waits: bool) -> list[Limit]:
+    limits = [Limit(digest(f"count {owner}"), "count", concurrency, waits)] if concurrency else []
+    return limits + ([Limit(digest(f"rate {owner}"), "rate", rate, waits)] if rate else [])
+
+
+class Limiter:
+    def __init__(self, permits: Permits, slots: Slots, new_token: Callable[[], str], lease_seconds: float) -> None:
+        self._permits = permits
+        self._slots = slots
+        self._new_token = new_token
+        self._lease_seconds = lease_seconds
+        self._lines: dict[str, Line] = {}
+        self._held: dict[str, Sequence[Limit]] = {}
+
+    async def enter(self, call: Delivery, take_slot: Callable[[], Awaitable[Outcome | None]]) -> Outcome | None:
+        """Returns None holding a slot and every limit, or else the reason to give up. It waits with neither.
+
+        The slot comes first: a permit that then waited for one would let starts bunch up beyond the rate.
+        """
+        token = self._new_token()
+        blocker = next((limit.name for limit in call.limits if limit.waits and limit.name in self._lines), None)
+        turned_back = False
+        while (refusal := call.why_not_start()) is None:
+            line = blocker and await self._await_turn(call, blocker, turned_back=turned_back)
+            if blocker and not line:
+                continue
+            in_the_way: tuple[Limit, float] | None = None
+            try:
+                if refusal := await take_slot():
+                    break
+                if (in_the_way := await self._acquire(call, token)) is None:
+                    return None
+                self._slots.release(call.request.tenant)
+                limit, seconds = in_the_way
+                if not limit.waits:
+                    detail = "this tenant is over its quota; try again later"
+                    wait_ms = math.ceil(seconds * 1000) if limit.kind == "rate" else 1000
+                    return Outcome.refusal("rate_limited", detail, retryable=True, retry_after_ms=wait_ms)
+                self._ask_again(limit.name, seconds)
+            finally:
+                if blocker and line:
+                    turned_back = in_the_way is not None and in_the_way[0].name == blocker
+                    line.asked(call.request.tenant, turned_back=turned_back)
+                    if not turned_back:
+                        self._advance(blocker, 2)  # two for one, so that a line empties as fast as it may
+            blocker = limit.name
+        return refusal
+
+    async def _await_turn(self, call: Delivery, name: str, *, turned_back: bool) -> Line | None:
+        line = self._lines.get(name) or self._ask_again(name, 0)
+        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        line.join(call.request.tenant, turn, turned_back=turned_back)
+        return line if await call.wait(call.seconds_left(), turn) else None
+
+    async def _acquire(self, call: Delivery, token: str) -> tuple[Limit, float] | None:
+        try:
+            if not self._permits.store.up.is_set():
+                raise LedgerDown("Redis does not answer")
+            in_the_way = await self._permits.acquire(token, call.limits)
+        except LedgerDown as error:
+            self._permits.store.note_failure(error)
+            # A tenant's quota is not worth an outage of its reads. A fragile backend and an exclusion are.
+            if call.needs_ledger or (call.tool and call.tool.limited):
+                return _REDIS_DOWN, _ASK_AT_LEAST_EVERY_SECONDS
+            return None
+        if in_the_way is None and any(limit.kind == "count" for limit in call.limits):
+            self._held[token], call.permit = call.limits, token
+        return in_the_way
+
+    def leave(self, call: Delivery) -> None:
+        token, call.permit = call.permit, ""
+        late = call.attempt and call.attempt.late
+        if late and not late.done():  # the handler outlived its timeout, and still counts
+            late.add_done_callback(lambda _: self._release(token))
+        else:
+            self._release(token)
+
+    def _release(self, token: str) -> None:
+        if limits := self._held.pop(token, None):
+            self._permits.hold(token, limits, keep=False)
+            for limit in limits:
+                if limit.kind == "count":
+                    self._advance(limit.name, 1)
+
+    def _advance(self, name: str, count: int) -> None:
+        if line := self._lines.get(name):
+            line.send_ahead(count)
+            if line.idle and line.timer is None:
+                del self._lines[name]
+
+    def _ask_again(self, name: str, seconds: float) -> Line:
+        def ask() -> None:
+            line.timer = None
+            self._advance(name, 0 if line.asking else 1)
+
+        line = self._lines.setdefault(name, Line())
+        if line.timer is None:
+            line.timer = asyncio.get_running_loop().call_later(min(seconds, _ASK_AT_LEAST_EVERY_SECONDS), ask)
+        return line
+
+    async def renew(self) -> None:
+        while True:
+            await asyncio.sleep(self._lease_seconds / 4)
+            for token, limits in self._held.items():
+                self._permits.hold(token, limits, keep=True)

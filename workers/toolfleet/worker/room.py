@@ -1,0 +1,68 @@
+"""How many unfinished requests a worker takes on, and whose. No I/O."""
+
+from dataclasses import dataclass
+
+Flow = tuple[str, str]
+"""A tenant and a tool. With the tool in it, a tenant's reads get past its own writes while those are held up."""
+
+NO_FLOW: Flow = ("", "")
+_FEW = 8
+
+
+@dataclass(slots=True)
+class Load:
+    cost: float = 0
+    calls: int = 0
+
+
+class Room:
+    """Anybody may fill the first part. The next is kept from the largest flows, and the last is for those with few."""
+
+    def __init__(self, concurrency: int, max_bytes: int) -> None:
+        self.size = 2 * concurrency + 1000
+        self._shared = 1.5 * concurrency + 500
+        self._modest = self.size - 250
+        self._cost_of_a_byte = self.size / max_bytes
+        self._loads: dict[Flow, Load] = {}
+        self._largest = 0.0
+        self.used = 0.0
+
+    @property
+    def crowded(self) -> bool:
+        return self.used >= self._shared
+
+    def admits(self, flow: Flow) -> bool:
+        if self.used < self._shared:
+            return True
+        load = self._loads.get(flow)
+        if load is None or load.cost < _FEW:
+            return self.used < self.size
+        return self.used < self._modest and load.cost < self._largest / 2
+
+    def holds_many(self, flow: Flow) -> bool:
+        return flow in self._loads and self._loads[flow].cost >= _FEW
+
+    def holds(self, flow: Flow) -> float:
+        return self._loads[flow].cost if flow in self._loads else 0
+
+    def add(self, flow: Flow, size: int) -> None:
+        if (load := self._loads.get(flow)) is None:
+            load = self._loads[flow] = Load()
+        cost = 1 + size * self._cost_of_a_byte  # one measure bounds both the count and the bytes
+        load.calls += 1
+        load.cost += cost
+        self.used += cost
+        if load.cost > self._largest:
+            self._largest = load.cost
+
+    def remove(self, flow: Flow, size: int) -> None:
+        load, cost = self._loads[flow], 1 + size * self._cost_of_a_byte
+        load.calls -= 1
+        load.cost -= cost
+        self.used -= cost
+        if not load.calls:
+            del self._loads[flow]
+
+    def recount(self) -> None:
+        self.used = sum(load.cost for load in self._loads.values())
+        self._largest = max((load.cost for load in self._loads.values()), default=0)
