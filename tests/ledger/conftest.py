@@ -54,7 +54,7 @@ class Bench:
         return self.do(self.store.apply, key or self.key, *operation)
 
     def beat(self, *, first_ledger=False):
-        since, self.store.last_seen, unresolved = self.apply("heartbeat", first_ledger, key=self.marker)
+        since, self.store.last_seen, unresolved, *_ = self.apply("heartbeat", first_ledger, key=self.marker)
         return since, unresolved
 
     def now(self):

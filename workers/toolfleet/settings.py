@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from toolfleet.errors import UsageError
@@ -37,6 +37,12 @@ def _redis_url(url: str) -> str:
     except ValueError:
         pass  # its text may quote the password
     raise ValueError("must be a URL such as redis://127.0.0.1:6379/0")
+
+
+def _web_url(url: str) -> str:
+    if not re.match(r"https?://[^\s/@]+(/\S*)?$", url):
+        raise ValueError("must be an http or https URL, with no user or password")
+    return url
 
 
 def _namespace(name: str) -> str:
@@ -82,6 +88,12 @@ class Settings(BaseSettings):
     """Start even if Redis may evict keys, which can make a guarded call run twice."""
     policy: Path | None = None
     """The policy file, which is read again whenever it changes."""
+    approval_seconds: float = Field(86_400, gt=0, le=30 * 86_400)
+    """How long a call waits for a person's decision."""
+    webhook_url: Annotated[str, AfterValidator(_web_url)] | None = Field(None, repr=False)
+    """Where to announce each call that waits for approval."""
+    webhook_secret: str | None = Field(None, repr=False, min_length=16, validate_default=True)
+    """The key that signs those announcements."""
     max_request_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
     """The largest request."""
     max_reply_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
@@ -96,6 +108,13 @@ class Settings(BaseSettings):
     """debug, info, warning or error."""
     log_format: Annotated[Literal["auto", "json", "text"], _Keyword] = "auto"
     """json, text, or auto: text on a terminal and JSON elsewhere."""
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _webhooks_are_signed(cls, secret: str | None, info: ValidationInfo) -> str | None:
+        if info.data.get("webhook_url") and not secret:
+            raise ValueError("must be set when there is a webhook")
+        return secret
 
 
 def load_settings(**given: Any) -> Settings:

@@ -17,6 +17,8 @@ def call(
     id: Annotated[str | None, typer.Option(help="The idempotency key. [default: random]")] = None,
     allow_writes: Annotated[bool, typer.Option("--allow-writes", help="Let a tool that changes things run.")] = False,
     user_id: Annotated[str | None, typer.Option(help="On whose behalf.")] = None,
+    request_id: Annotated[str | None, typer.Option(help="An earlier request's, to get its answer again.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="If it needs approval, wait for the final reply.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the reply.")] = 30,
     *,
     settings: Settings,
@@ -27,7 +29,15 @@ def call(
     try:
         text = sys.stdin.read() if arguments == "-" else arguments
         with BlockingClient(tenant, timeout=timeout, **settings.model_dump()) as client:
-            reply = client.call(tool, text, id=id, allow_writes=allow_writes, user_id=user_id)
+            reply = client.call(
+                tool,
+                text,
+                id=id,
+                allow_writes=allow_writes,
+                user_id=user_id,
+                request_id=request_id,
+                wait_for_approval=wait,
+            )
     except NoReply as error:
         fail(f"{error} (--id {error.ids[0]})")
     except ValueError as error:

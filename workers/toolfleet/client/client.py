@@ -43,6 +43,7 @@ class _Pending:
     value: bytes = b""
     sent: Ack | None = None
     interim: Reply | None = None
+    wait_for_approval: bool = False
 
 
 class Client:
@@ -144,6 +145,7 @@ class Client:
             fields["reply_to"] = self._reply_to
         name = fields["tenant"], fields["id"], fields["request_id"]
         pending = _Pending(name, asyncio.get_running_loop().create_future(), requests.encode(fields))
+        pending.wait_for_approval = options.get("wait_for_approval", False)
         try:
             decode_request(pending.value, self._settings.max_request_bytes, self._settings.max_depth)
         except InvalidRequest as error:
@@ -170,7 +172,7 @@ class Client:
                     log.warning("ignored a record that is not a reply", topic=record.topic, offset=record.offset)
 
     def _deliver(self, pending: _Pending, reply: Reply) -> None:
-        if not reply.final:
+        if not reply.final and (reply.error != "pending_approval" or pending.wait_for_approval):
             pending.interim = reply
         elif not pending.reply.done():
             pending.reply.set_result(reply)

@@ -24,6 +24,8 @@ class CallOptions(TypedDict, total=False):
     context: Mapping[str, Any] | None
     deadline: datetime | float | None
     """No attempt starts after it: a moment, or seconds from now."""
+    wait_for_approval: bool
+    """Wait for the final reply of a call that needs a person, instead of returning `pending_approval`."""
     timeout: float | None
     """Seconds to wait for the replies, instead of the client's own. It does not stop the calls."""
 

@@ -18,9 +18,11 @@ class Verdict(NamedTuple):
     recorded: send the outcome that you gave. answer: send `body`. conflict, unknown: say so.
     wait: another delivery is running it. stale: you are not the owner, so claim again to learn what to say.
     free: you only looked, and a claim would have started an attempt.
+    parked: the ledger now owes this request its reply. to_park: claim again, with `parking`.
+    crowded: too many requests wait on this approval already.
     """
 
-    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale", "free"]
+    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale", "free", "parked", "to_park", "crowded"]
     body: bytes = b""
     why: str = ""
     token: str = ""
@@ -45,6 +47,10 @@ class Ticket:
     sent_at: int
     token: str
     earlier_token: str = ""
+    level_needed: int = 0
+    """Whose approval the policy asks for: see `approvals.LEVELS`."""
+    parking: dict[str, Any] | None = None
+    """What the ledger keeps if it parks the request: see `approvals.parking`."""
 
 
 class Ledger:
@@ -78,6 +84,8 @@ class Ledger:
             refusal.body.decode() if refusal else False,
             ticket.earlier_token,
             only_look,
+            ticket.level_needed,
+            ticket.parking or False,
         )
         return result if type(result) is int else _verdict(result)
 

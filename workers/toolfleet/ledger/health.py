@@ -1,6 +1,7 @@
 """Whether this Redis can keep the promises, at start and from then on."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 from toolfleet.ledger.store import Store
@@ -26,10 +27,16 @@ class Pulse(NamedTuple):
     remembers_since: int
     """Milliseconds since 1970. 0 for a ledger that has never lost anything."""
     unresolved: int
+    parked: int
+    longest_parked_ms: int
+    due: list[str]
+    """The shards that have something to sweep."""
 
 
 async def heartbeat(store: Store, *, first_ledger: bool = False) -> Pulse:
     """Touch every shard. One that has lost data starts anew from now, unless no call has ever been claimed."""
-    since, seen, unresolved = zip(*await store.on_every_shard("heartbeat", first_ledger), strict=True)
+    since, seen, unresolved, parked, ages, due = zip(
+        *await store.on_every_shard("heartbeat", first_ledger), strict=True
+    )
     store.last_seen = min(seen)
-    return Pulse(max(since), sum(unresolved))
+    return Pulse(max(since), sum(unresolved), sum(parked), max(ages), list(compress(store.shards, due)))

@@ -36,6 +36,8 @@ class Metrics:
         )
         self.rebalances = self._counter("rebalances", "Times that this worker was assigned partitions.")
         self.unresolved = self._gauge("unresolved_calls", "Calls of the whole fleet whose outcome is unknown.")
+        self.approvals = self._gauge("pending_approvals", "Calls of the whole fleet that wait for a person.")
+        self.oldest_approval = self._gauge("oldest_pending_approval_seconds", "How long the first of them has waited.")
         self.ledger_losses = self._counter("ledger_losses", "Times that Redis was found to have lost data.")
         self.redis_up = self._gauge("redis_up", "1 while the ledger answers.")
         self.kafka_up = self._gauge("kafka_up", "1 while Kafka answers.")

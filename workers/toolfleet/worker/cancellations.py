@@ -23,8 +23,11 @@ class Cancellations:
         """Whether the request was sent before a cancellation of its call. A later one is a deliberate retry."""
         return bool(self._times) and call.sent_at <= self._times.get((call.request.tenant, call.request.id), -1)
 
-    def apply(self, records: list[Record], calls: Iterable[Delivery]) -> list[Cancel]:
-        """Take in records of the control topic, and cancel what they name among the open calls."""
+    def apply(self, records: list[Record], calls: Iterable[Delivery]) -> list[tuple[str, str, int]]:
+        """Take in records of the control topic, and cancel what they name among the open calls.
+
+        Returns the tenant, id and time of each cancellation.
+        """
         cancels = []
         for record in records:
             try:
@@ -34,7 +37,7 @@ class Cancellations:
                 continue
             name = cancel.tenant, cancel.id
             self._times[name] = max(record.timestamp, self._times.pop(name, -1))
-            cancels.append(cancel)
+            cancels.append((*name, record.timestamp))
             if len(self._times) > _REMEMBERED:
                 self._times.popitem(last=False)
         for call in calls if cancels else ():

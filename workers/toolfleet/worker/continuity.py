@@ -1,6 +1,7 @@
 """Makes sure that the ledger is fit to rely on, and notices when Redis loses it."""
 
 import asyncio
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import structlog
@@ -17,10 +18,11 @@ log = structlog.get_logger()
 
 
 class Continuity:
-    def __init__(self, store: Store, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, store: Store, settings: Settings, metrics: Metrics, due: Callable[[list[str]], None]) -> None:
         self._store = store
         self._settings = settings
         self._metrics = metrics
+        self._due = due
         self._since = 0
 
     async def establish(self) -> None:
@@ -61,6 +63,9 @@ class Continuity:
         running = self._store.last_seen > 0
         pulse = await heartbeat(self._store, first_ledger=first_ledger)
         self._metrics.unresolved.set(pulse.unresolved)
+        self._metrics.approvals.set(pulse.parked)
+        self._metrics.oldest_approval.set(pulse.longest_parked_ms / 1000)
+        self._due(pulse.due)
         if pulse.remembers_since > self._since:
             self._since = pulse.remembers_since
             self._metrics.ledger_losses.inc(running)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolfleet.broker import Record
+from toolfleet.ledger.approvals import LEVELS, Decision, Level
 from toolfleet.ledger.limits import Limit
 from toolfleet.tools import ToolContext
 from toolfleet.tools.arguments import Arguments
@@ -31,7 +32,12 @@ class Delivery:
     tool: Tool | None = None
     arguments: Arguments | None = None
     checked: Checked | None = None
-    authorization: Authorization = "blocked"
+    permitted = False
+    needs: Level | None = None
+    """Whose approval the policy asks for."""
+    decision: Decision | None = None
+    resumed = False
+    """It comes from the ledger, where it waited for a person, and not from a partition."""
     policy_reason: str | None = None
     limits: Sequence[Limit] = ()
     permit = ""
@@ -59,7 +65,17 @@ class Delivery:
     @property
     def needs_ledger(self) -> bool:
         """Whether any delivery of this request may have had an effect, with today's tools or with others."""
+        if self.resumed or self.needs:
+            return True
         return self.request.allow_writes and (self.tool is None or self.tool.effectful)
+
+    @property
+    def authorization(self) -> Authorization:
+        if self.decision is None:
+            return "automatic" if self.permitted and not self.needs else "blocked"
+        if not self.permitted or self.decision.level < max(LEVELS[self.needs], 1):
+            return "blocked"
+        return "admin_approved" if self.decision.level == LEVELS["admin"] else "user_confirmed"
 
     def context(self, attempt: int) -> ToolContext:
         request = self.request

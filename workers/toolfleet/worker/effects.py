@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import structlog
 
+from toolfleet.ledger.approvals import LEVELS, Parked
 from toolfleet.ledger.calls import Ledger, Ticket, Verdict
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
@@ -17,6 +19,7 @@ from toolfleet.worker import messages
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.parking import parking_of, pending
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import fingerprint_of
 
@@ -25,6 +28,12 @@ log = structlog.get_logger()
 _IN_PROGRESS = Outcome.refusal("in_progress", "this call is running; its final reply will follow")
 _CONFLICT = Outcome.refusal(
     "conflict", "this id is in use with another tool, arguments, user or context; give a new call a new id"
+)
+_CROWDED = Outcome.refusal(
+    "rate_limited",
+    "this call waits for approval, and too many requests wait with it; ask again with an earlier request_id",
+    retryable=True,
+    retry_after_ms=60_000,
 )
 _WHY_UNKNOWN = {
     "lapsed": "an attempt started and was cut off before its end was recorded",
@@ -55,15 +64,28 @@ class Effects:
         self.late: set[asyncio.Task[None]] = set()
 
     async def settle(self, call: Delivery, refusal: Outcome | None) -> Outcome:
-        """The request's final outcome. Even a refusal goes through the ledger, so that it cannot hide a done effect."""
-        idempotent = call.tool is not None and call.tool.idempotent
+        """The request's outcome: final, or `pending_approval`.
+
+        Even a refusal goes through the ledger, so that it cannot hide a done effect.
+        """
+        idempotent = call.tool is not None and not call.tool.guarded
         ticket = self._ledger.ticket(call.request, fingerprint_of(call), idempotent=idempotent, sent_at=call.sent_at)
         if refusal is None:
             await self._outbox.propose(call)
+        if call.needs:
+            ticket.level_needed, ticket.parking = LEVELS[call.needs], parking_of(call, ticket.token, self._settings)
+        outcome = await self._see_through(call, ticket, refusal)
+        if call.needs and call.decision is None and outcome.error != "pending_approval":
+            with suppress(LedgerDown):  # only for the audit entry; the decision has an entry of its own
+                call.decision = await Parked(self._ledger.store).decision(ticket)
+        return outcome
+
+    async def _see_through(self, call: Delivery, ticket: Ticket, refusal: Outcome | None) -> Outcome:
         outcome, attempts, waits = None, 0, 0
         try:
             while True:
-                result = await self._claim(call, ticket, refusal, outcome, look=bool(waits or call.limits))
+                look = bool(waits or call.limits or call.needs)
+                result = await self._claim(call, ticket, refusal, outcome, look=look)
                 if type(result) is int:
                     assert call.tool is not None
                     attempts += 1
@@ -78,6 +100,8 @@ class Effects:
                         self._outbox.notify(call, _IN_PROGRESS)
                     waits += 1
                     await call.wait(min(0.02 * waits, 0.5))
+                elif verdict.kind == "to_park":
+                    ticket.parking = parking_of(call, ticket.token, self._settings)
                 elif verdict.kind != "stale":
                     return await self._outcome_of(call, ticket, verdict)
         except Abandoned:
@@ -98,6 +122,8 @@ class Effects:
         while True:
             while not self._ledger.store.up.is_set():  # without a slot, so that reads go on
                 await call.wait(_PAUSE_SECONDS)
+            if look and last is None:
+                refusal = call.why_not_start()
             given = refusal or (None if look else await self._attempts.enter(call, last))
             has_slot = given is None and not look
             asked_at, result = time.monotonic(), None
@@ -157,9 +183,14 @@ class Effects:
     async def _outcome_of(self, call: Delivery, ticket: Ticket, verdict: Verdict) -> Outcome:
         if verdict.kind == "conflict":
             return _CONFLICT
+        if verdict.kind == "parked":
+            return pending(call)
+        if verdict.kind == "crowded":
+            return _CROWDED
         if verdict.kind == "answer":
-            call.replayed, call.dead_reason = True, None
-            return Outcome.from_body(verdict.body)
+            outcome, call.dead_reason = Outcome.from_body(verdict.body), None
+            call.replayed = not call.resumed or outcome.status != "not_run"  # a denial is news
+            return outcome
         # A delivery that ran the attempt itself answers on time, and leaves the asking to the next.
         if call.attempt is None and verdict.why != "told" and (done := await self._reconcile(call)):
             settled = await self._insist(partial(self._ledger.record, ticket, verdict.token, done))

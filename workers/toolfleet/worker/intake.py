@@ -38,7 +38,7 @@ class Intake:
         self._wake = asyncio.Event()
         self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self.overflow = Overflow(writer, Topics(settings.namespace).overflow, self._moved)
-        self.calls: dict[Delivery, Source] = {}
+        self.calls: dict[Delivery, Source | None] = {}
         self.tasks: set[asyncio.Task[None]] = set()
         self._room = Room(settings.concurrency, settings.max_open_bytes)
         self._floods = Floods(self._room, settings.concurrency, self.overflow.topic)
@@ -56,6 +56,20 @@ class Intake:
         self.partitions.close()
         for call in self.calls:
             call.abandon()
+
+    def adopt(self, call: Delivery, work: Coroutine[Any, Any, None]) -> None:
+        """Have a delivery that came from no partition counted, cancelled and drained with the rest."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self.tasks.discard(task)
+            del self.calls[call]
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+
+        call.cancelled = self._cancellations.covers(call)
+        self.calls[call] = None
+        self.tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
 
     async def run(self) -> None:
         turn = 0
@@ -111,6 +125,7 @@ class Intake:
         offset, call, flow = record.offset, None, NO_FLOW
         if record.topic == self.overflow.topic:
             record = original_of(record)
+        work: Coroutine[Any, Any, object]
         try:
             request = decode_request(record.value, self._settings.max_request_bytes, self._settings.max_depth)
         except InvalidRequest as error:
@@ -125,7 +140,13 @@ class Intake:
         self.tasks.add(self._loop.create_task(self._see_through(work, call, source, offset, flow, size)))
 
     async def _see_through(
-        self, work: Coroutine[Any, Any, None], call: Delivery | None, source: Source, offset: int, flow: Flow, size: int
+        self,
+        work: Coroutine[Any, Any, object],
+        call: Delivery | None,
+        source: Source,
+        offset: int,
+        flow: Flow,
+        size: int,
     ) -> None:
         task = asyncio.current_task()
         try:

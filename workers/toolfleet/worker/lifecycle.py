@@ -13,6 +13,7 @@ from toolfleet.broker import Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import Writer
 from toolfleet.errors import SetupError
+from toolfleet.ledger.approvals import Parked
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.limits import Permits
 from toolfleet.ledger.store import Store
@@ -34,6 +35,7 @@ from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import Screening
 from toolfleet.worker.slots import Slots
+from toolfleet.worker.sweep import Sweep
 
 log = structlog.get_logger()
 
@@ -58,7 +60,6 @@ class Worker:
         self._writer = Writer(settings)
         self._store = Store(settings)
         self._runner = Runner(max_threads=settings.concurrency)
-        self._continuity = Continuity(self._store, settings, metrics)
         self._cancellations = Cancellations()
         policy = self._policy = PolicyFile(settings.policy)
         slots = self._slots = Slots(settings.concurrency, lambda tenant: policy.current.quota(tenant).weight)
@@ -72,6 +73,8 @@ class Worker:
         pipeline = Pipeline(screening, attempts, self._effects, outbox)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._group = intake.partitions.group
+        self._sweep = Sweep(Parked(self._store), pipeline, intake, settings)
+        self._continuity = Continuity(self._store, settings, metrics, self._sweep.due)
 
         metrics.running.set_function(lambda: slots.used)
         metrics.open.set_function(lambda: len(intake.tasks))
@@ -110,7 +113,7 @@ class Worker:
             since = int((time.time() - settings.retention_seconds) * 1000)
             control = await stack.enter_async_context(Tail(settings, self._topics.control, since))
             async for records in control.existing():
-                self._cancellations.apply(records, ())
+                self._sweep.cancel(self._cancellations.apply(records, ()))
 
             for work in (
                 self._continuity.watch(),
@@ -121,6 +124,7 @@ class Worker:
                 self._intake.run(),
                 self._intake.review(lambda: self._slots.used < self._slots.size and self._store.up.is_set()),
                 self._limiter.renew(),
+                self._sweep.run(),
                 self._policy.follow(),
                 self._announce(),
                 LoopWatchdog(self._metrics.loop_lag.set).run(),
@@ -167,7 +171,7 @@ class Worker:
 
     async def _follow_control(self, control: Tail) -> None:
         async for records in control.follow():
-            self._cancellations.apply(records, self._intake.calls)
+            self._sweep.cancel(self._cancellations.apply(records, self._intake.calls))
 
     async def _drain(self) -> None:
         """Stop intake; go on polling, renewing and committing; cut short what outlasts the drain; commit."""

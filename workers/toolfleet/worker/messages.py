@@ -45,13 +45,13 @@ def reply_headers(record: Record) -> Headers:
 
 def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> bytes:
     """The `proposed` entry, or with an outcome the `outcome` entry."""
-    if call.audit_fields is None:
-        call.audit_fields = _request_fields(call)
-    fields = call.audit_fields | {
+    fields = request_fields(call) | {
         "time": datetime.now(UTC),
         "authorization": call.authorization,
         "policy_reason": call.policy_reason,
     }
+    if call.decision is not None:
+        fields["approver"], fields["note"] = call.decision.by, call.decision.note
     if outcome is not None:
         fields["phase"] = "outcome"
         fields["status"] = outcome.status
@@ -71,7 +71,10 @@ def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> byte
     return entry
 
 
-def _request_fields(call: Delivery) -> dict[str, Any]:
+def request_fields(call: Delivery) -> dict[str, Any]:
+    """What audit entries, and approvers, are shown of a request."""
+    if call.audit_fields is not None:
+        return call.audit_fields
     request, read = call.request, call.arguments
     fields = {
         "v": 1,
@@ -96,6 +99,7 @@ def _request_fields(call: Delivery) -> dict[str, Any]:
     }
     if repairs := (read.repairs if read else []) + (call.checked.repairs if call.checked else []):
         fields["repairs"] = repairs
+    call.audit_fields = fields
     return fields
 
 

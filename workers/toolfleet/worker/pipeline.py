@@ -24,13 +24,14 @@ class Pipeline:
         self._effects = effects
         self._outbox = outbox
 
-    async def serve(self, call: Delivery) -> None:
+    async def serve(self, call: Delivery) -> bool:
+        """True once the final reply is in Kafka. False if the ledger has taken on the debt of it."""
         current_request.set(call.request)
         try:
             misrouted = await self._outbox.find_route(call)
             refusal = await self._screening.refusal(call)
             if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran
-                refusal, call.authorization = _invalid(InvalidRequest([misrouted], None)), "blocked"
+                refusal, call.permitted = _invalid(InvalidRequest([misrouted], None)), False
             if call.needs_ledger:
                 outcome = await self._effects.settle(call, refusal)
             else:
@@ -46,7 +47,11 @@ class Pipeline:
             outcome = Outcome.failure("other", "the worker failed while serving this call")
             if call.needs_ledger:
                 outcome = Outcome.unknown("the worker failed while serving this call", retryable=False)
-        return await self._outbox.answer(call, outcome)
+        if outcome.error == "pending_approval":
+            await self._outbox.notify(call, outcome)
+            return False
+        await self._outbox.answer(call, outcome)
+        return True
 
     async def reject(self, record: Record, error: InvalidRequest) -> None:
         if error.readable is None:

@@ -4,6 +4,8 @@ from functools import partial
 
 import structlog
 
+from toolfleet.ledger.approvals import Level
+from toolfleet.policy.decision import Action, by_default
 from toolfleet.tools import Toolbox
 from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.outcome import Outcome
@@ -15,6 +17,8 @@ from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts.identity import fingerprint
 
 log = structlog.get_logger()
+
+_NEEDS: dict[Action, Level] = {"ask_user": "user", "ask_admin": "admin"}
 
 
 class Screening:
@@ -46,9 +50,10 @@ class Screening:
             check = partial(self._runner.check, tool, checked, call.context(1))
             if refusal := await self._quarantine.watch(call, "check", check):
                 return refusal
-        if tool.effect in ("external", "irreversible"):
-            return _blocked(call, f"{tool.name} is {tool.effect}, so it needs an approval, and none can be given")
-        call.authorization = "automatic"
+        verdict = by_default(tool.effect)
+        if verdict.action == "block":
+            return _blocked(call, verdict.reason or "the policy does not allow this call")
+        call.permitted, call.needs, call.policy_reason = True, _NEEDS.get(verdict.action), verdict.reason
         quota = self._policy.current.quota(request.tenant)
         if tool.limited or quota.rate or quota.concurrency:
             try:

@@ -22,7 +22,8 @@ end
 
 -- An entry: v version, s state, f fingerprint, tool, t the attempt's token, l its lease's end, n attempts,
 -- m members, d an earlier attempt may have had an effect, o the outcome, at the last change,
--- and while unknown or after a resolve: why, tenant, id, by, note.
+-- while unknown or after a resolve: why, tenant, id, by, note; and for approvals: tenant, id, p the parking,
+-- a the decision, x the members that may no longer run, owed that a reply or announcement is still to be sent.
 local function parse(text)
   if not text then return nil end
   local entry = cjson.decode(text)
@@ -34,17 +35,17 @@ local function load(key)
   return parse(redis.call('GET', key))
 end
 
-local function save(key, entry)
-  local settled = entry.s == 'done' or entry.s == 'failed'
-  entry.at = now
+local function save(key, entry, at)
+  local settled = (entry.s == 'done' or entry.s == 'failed') and not entry.owed
+  entry.at = at or now
   redis.call('SET', key, cjson.encode(entry), 'PX', whole(settled and retention or held))
 end
 
 -- Each request's answer has a key and a life of its own, so that no number of retries can swell an entry.
 local TOLD_UNKNOWN, TOLD_CONFLICT = '?', '!'
 
-local function answer(key, request, outcome)
-  redis.call('SET', key .. ':' .. request, outcome, 'PX', whole(retention))
+local function answer(key, request, outcome, owed)
+  redis.call('SET', key .. ':' .. request, outcome, 'PX', whole(owed and held or retention))
 end
 
 -- A shard's marker holds the time since which it has lost nothing, and its last heartbeat.
@@ -74,5 +75,9 @@ function operations.heartbeat(key, op)
   marker.seen = math.max(marker.seen, now)
   save_marker(shard, marker)
   redis.call('ZREMRANGEBYSCORE', shard .. 'unknown', '-inf', whole(now - held))
-  return {marker.since, marker.seen, redis.call('ZCARD', shard .. 'unknown')}
+  local oldest = redis.call('ZRANGE', shard .. 'parked', 0, 0, 'WITHSCORES')[2]
+  return {
+    marker.since, marker.seen, redis.call('ZCARD', shard .. 'unknown'), redis.call('ZCARD', shard .. 'parked'),
+    oldest and now - tonumber(oldest) or 0, redis.call('ZCOUNT', shard .. 'due', '-inf', whole(now)),
+  }
 end

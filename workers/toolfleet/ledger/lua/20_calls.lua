@@ -1,76 +1,10 @@
 -- The life of a call. An operation is {name, token, fingerprint, request, tenant, id, tool, ...}.
--- States: running, retrying (between attempts, with no handler running), done, failed (no effect) and unknown.
-
-local function new_entry(op)
-  return {v = VERSION, s = 'running', f = op[3], tool = op[7], t = op[2], n = 0, m = {op[4]}}
-end
-
-local function is_active(entry)
-  return entry.s == 'running' or entry.s == 'retrying'
-end
-
-local function is_member(entry, request)
-  for _, member in ipairs(entry.m) do
-    if member == request then return true end
-  end
-  return false
-end
-
-local function join(entry, request)
-  if not is_member(entry, request) then table.insert(entry.m, request) end
-end
-
-local function leave_unknown(key, entry)
-  if entry.s == 'unknown' then redis.call('ZREM', shard_of(key) .. 'unknown', key) end
-end
-
-local function mark_done(key, entry, outcome)
-  leave_unknown(key, entry)
-  entry.s, entry.o, entry.l, entry.m, entry.d = 'done', outcome, nil, nil, nil
-  save(key, entry)
-end
-
-local function mark_failed(key, entry, outcome)
-  leave_unknown(key, entry)
-  for _, member in ipairs(entry.m) do answer(key, member, outcome) end
-  entry.s, entry.o, entry.l = 'failed', outcome, nil
-  save(key, entry)
-end
-
-local function mark_unknown(key, entry, op, why, outcome)
-  local index = shard_of(key) .. 'unknown'
-  for _, member in ipairs(entry.m) do answer(key, member, TOLD_UNKNOWN) end
-  entry.s, entry.o, entry.l, entry.why, entry.tenant, entry.id = 'unknown', outcome, nil, why, op[5], op[6]
-  save(key, entry)
-  redis.call('ZADD', index, whole(now), key)
-  redis.call('PEXPIRE', index, whole(held))
-end
-
-local function tell_unknown(key, entry, request)
-  answer(key, request, TOLD_UNKNOWN)
-  return {'unknown', entry.o or '', entry.why, entry.t}
-end
-
--- End the current attempt as one that had no effect, which says nothing of the attempts before it.
-local function fail(key, entry, op, outcome, idempotent, sent_at)
-  if entry.d or (idempotent and sent_at < marker_of(shard_of(key)).since) then
-    mark_unknown(key, entry, op, 'earlier')
-    return tell_unknown(key, entry, op[4])
-  end
-  mark_failed(key, entry, outcome)
-  return {'recorded'}
-end
-
-local function start(key, entry, token)
-  entry.s, entry.t, entry.l, entry.n, entry.o = 'running', token, now + lease, entry.n + 1, nil
-  save(key, entry)
-  return entry.n
-end
 
 -- Returns the attempt's number when the handler may start, else a verdict. The first case that matches applies.
 function operations.claim(key, op)
   local token, fingerprint, request = op[2], op[3], op[4]
   local idempotent, sent_at, refusal, earlier_token, only_look = op[8], op[9], op[10], op[11], op[12]
+  local level_needed, parking = op[13], op[14]
   local found = redis.call('MGET', key, key .. ':' .. request)
   local entry, answered = parse(found[1]), found[2]
   local same = entry and entry.f == fingerprint
@@ -81,7 +15,7 @@ function operations.claim(key, op)
   end
   if same and entry.s == 'done' then
     -- Remembered from the latest request on, or that one could be redelivered young and find nothing.
-    redis.call('PEXPIRE', key, whole(retention))
+    if not entry.owed then redis.call('PEXPIRE', key, whole(retention)) end
     return {'answer', entry.o}
   end
   if answered then
@@ -97,6 +31,11 @@ function operations.claim(key, op)
     answer(key, request, TOLD_CONFLICT)
     return {'conflict'}
   end
+  if same and entry.s == 'parked' then return join_parking(key, entry, request, parking) end
+  if same and entry.s == 'failed' and entry.a and entry.a.level == 0 then -- a person's "no" is not asked about again
+    answer(key, request, entry.o)
+    return {'answer', entry.o}
+  end
 
   if same and entry.s == 'running' and entry.t == token then -- our own claim, sent again before the handler started
     if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
@@ -107,8 +46,10 @@ function operations.claim(key, op)
   end
   local active = same and is_active(entry)
   if active and entry.l > now and not (entry.s == 'retrying' and entry.t == earlier_token) then return {'wait'} end
+  -- An approval serves one run of a call, with its retries. It ends when the call has failed.
+  local unapproved = level_needed > (same and entry.s ~= 'failed' and entry.a and entry.a.level or 0)
   if same and (entry.s == 'running' or entry.s == 'unknown' or (active and entry.d)) then
-    if refusal or not idempotent then
+    if refusal or unapproved or not idempotent then
       if active then mark_unknown(key, entry, op, 'lapsed') end
       return tell_unknown(key, entry, request)
     end
@@ -121,6 +62,7 @@ function operations.claim(key, op)
 
   -- As far as the ledger knows, no attempt has had an effect. But it may have forgotten one.
   local forgotten = sent_at < marker_of(shard_of(key)).since or (not active and sent_at < now - retention)
+  if refusal and not forgotten and active and entry.s == 'approved' then return decline(key, entry, request, refusal) end
   if refusal and not forgotten and not (active and is_member(entry, request)) then
     answer(key, request, refusal)
     return {'recorded'}
@@ -128,16 +70,17 @@ function operations.claim(key, op)
   if active then
     join(entry, request)
   else
-    local attempts = same and entry.n or 0
+    local attempts, owed = same and entry.n or 0, entry and entry.owed or nil
     entry = new_entry(op)
-    entry.n = attempts
+    entry.n, entry.owed = attempts, owed
   end
-  if forgotten and (refusal or not idempotent) then
+  if forgotten and (refusal or unapproved or not idempotent) then
     entry.t = '' -- whichever owner is still out there may settle it
     mark_unknown(key, entry, op, 'forgotten')
     return tell_unknown(key, entry, request)
   end
   if refusal then return fail(key, entry, op, refusal, idempotent, sent_at) end
+  if unapproved then return park(key, entry, op, parking) end
   if only_look then return {'free'} end
   entry.d = forgotten or nil
   return start(key, entry, token)
@@ -194,7 +137,7 @@ function operations.resolve(key, op)
   if outcome then
     mark_done(key, entry, outcome)
   else
-    for _, member in ipairs(entry.m) do answer(key, member, TOLD_UNKNOWN) end
+    for _, member in ipairs(entry.m) do answer(key, member, TOLD_UNKNOWN, entry.owed) end
     leave_unknown(key, entry)
     entry.s, entry.o, entry.d = 'failed', nil, nil
     save(key, entry)

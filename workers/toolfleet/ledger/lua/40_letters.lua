@@ -47,7 +47,9 @@ do
   function operations.reinstate(key, op)
     local entry = load(key)
     if entry and not (entry.s == 'failed' and entry.at == op[8]) then return 0 end
-    mark_unknown(key, new_entry(op), op, 'forgotten')
+    local reinstated = new_entry(op)
+    reinstated.owed = entry and entry.owed or nil
+    mark_unknown(key, reinstated, op, 'forgotten')
     return 1
   end
 end
