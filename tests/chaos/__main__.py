@@ -1,0 +1,65 @@
+"""Sends calls to a fleet on private Kafka and Redis servers, breaks things meanwhile, and checks the promises."""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from scripts.stack import Unavailable
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import run
+
+
+def _at_least(least):
+    def whole_number(text):
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be {least} or more")
+        return int(text)
+
+    return whole_number
+
+
+def main():
+    parser = argparse.ArgumentParser("make chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="default: a new one")
+    for flag, least, default, meaning in (
+        ("--calls", 1, 100_000, "send at least so many"),
+        ("--faults", len(FAULTS), 100, "every kind once, and the rest by weight"),
+        ("--seconds", 1, 290, "spread the calls and the faults over this time"),
+        ("--workers", 3, 3, "the fleet's usual size"),
+    ):
+        parser.add_argument(flag, type=_at_least(least), default=default, help=f"{meaning}; default: {default}")
+    options = parser.parse_args()
+    if options.calls < 50 * options.seconds:
+        parser.error("faults need 50 calls a second to land on: raise --calls or lower --seconds")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # so that the servers are stopped then too
+
+    folder, keep = Path(tempfile.mkdtemp(prefix=f"toolfleet-chaos-{options.seed}-")), True
+    sizes = {"calls": options.calls, "fault_count": options.faults, "seconds": options.seconds}
+    try:
+        report = run(folder, seed=options.seed, workers=options.workers, say=_say, **sizes)
+        _say(f"\n{report}")
+        keep = not report.passed
+        return 0 if report.passed else 1
+    except Unavailable as error:
+        keep = False
+        return f"A chaos run needs real Apache Kafka and Redis. {error}"
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        if keep:
+            _say(f"The run's files are in {folder}")
+        else:
+            shutil.rmtree(folder)
+
+
+def _say(text):
+    print(f"{text}\n", end="", flush=True)  # one write, since the lanes share the terminal
+
+
+if __name__ == "__main__":
+    sys.exit(main())

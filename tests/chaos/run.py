@@ -1,0 +1,135 @@
+"""One run: start, send and strike, let the fleet finish, then judge."""
+
+import gc
+import json
+import random
+import threading
+import time
+import traceback
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+
+from tests.chaos import checks, faults
+from tests.chaos.report import Report
+from tests.chaos.scene import EXPECTED_ERRORS, Scene
+from tests.support import promises
+from tests.support.waiting import PATIENCE
+
+
+def run(folder, *, seed, calls, fault_count, seconds, workers=3, say=print):
+    """`calls` is a minimum: the traffic keeps its pace until the last fault is over."""
+    began = time.monotonic()
+    say(f"Seed {seed}: {calls:,} calls over {seconds:g} s, {max(fault_count, len(faults.FAULTS))} faults")
+    with _no_collector(), Scene(folder, seed) as scene:
+        scene.add_workers(workers)
+        scene.fleet.wait_balanced()
+        _storm(scene, faults.plan(seed, fault_count, seconds), calls, calls / seconds, say)
+        say("Waiting for the last answers")
+        ended = time.monotonic()
+        _finish(scene)
+        say(f"That took {time.monotonic() - ended:.0f} s. Checking")
+        evidence = checks.Evidence(
+            scene.history, scene.traffic.kinds, scene.traffic.names, scene.proxy.claims, scene.cutoffs
+        )
+        report = Report(seed, evidence, scene.struck, _judge(scene, evidence), time.monotonic() - began)
+        if not report.passed:
+            _keep(scene, report)
+    return report
+
+
+@contextmanager
+def _no_collector():
+    # Walking a history of this size would stall the proxy, which is a fault that nobody planned.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@contextmanager
+def _noting(scene, what):
+    """A step that fails is a violation, and the run goes on to be judged and kept."""
+    try:
+        yield
+    except Exception as error:
+        scene.mishaps.append(f"{what}: {error if isinstance(error, AssertionError) else traceback.format_exc()}")
+
+
+def _storm(scene, plan, calls, per_second, say):
+    began, over = time.time(), threading.Event()
+
+    def follow(lane):
+        for number, (due, name) in enumerate(plan[lane]):
+            if over.wait(max(began + due - time.time(), 0)) or scene.mishaps:
+                return
+            with _noting(scene, name):
+                start = time.time()
+                detail = faults.FAULTS[name].strike(scene, random.Random(f"{scene.seed} {lane} {number}"))
+                scene.struck.append({"fault": name, "began": start, "ended": time.time(), "detail": detail})
+                say(f"{start - began:6.1f} to {time.time() - began:5.1f} s  {name}: {detail}")
+
+    def enough(sent):
+        return (sent >= calls or scene.mishaps) and not any(lane.is_alive() for lane in lanes)
+
+    lanes = [threading.Thread(target=follow, args=[lane], name=lane, daemon=True) for lane in plan]
+    for lane in lanes:
+        lane.start()
+    try:
+        scene.traffic.flow(per_second, enough)
+    finally:
+        # Even when interrupted: a fault under way could start a process after the others have been ended.
+        over.set()
+        for lane in lanes:
+            lane.join()
+
+
+def _finish(scene):
+    fleet = scene.fleet
+    with _noting(scene, "sending"):
+        scene.traffic.flush()
+    with _noting(scene, "waiting"), suppress(AssertionError):  # the checks say what is missing
+        fleet.settle(2 * PATIENCE)
+        for last in {(request.topic, request.partition): request for request in scene.history.requests}.values():
+            fleet.wait_committed(last)  # until then, duplicates may be on their way
+    with _noting(scene, "the last shutdown"):
+        scene.stop_workers([worker for worker in scene.serving if worker.alive])
+    with _noting(scene, "reading the history"):
+        scene.history.commits = fleet.committed()
+        fleet.recorder.catch_up()
+    scene.history.steps = fleet.journal.steps()
+
+
+def _judge(scene, evidence):
+    """{check's name: its violations}"""
+    fleet = scene.fleet
+    found = {check.__name__: [text for _, text in check(scene.history)] for check in promises.CHECKERS}
+    found |= {check.__name__: list(check(evidence)) for check in checks.CHECKS}
+    with _noting(scene, "reading Redis"):
+        found["keys_expire"] = promises.keys_without_expiry(fleet.redis, fleet.namespace)
+    found["workers_stay_well"] = [
+        *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), EXPECTED_ERRORS)),
+        *(f"worker {w.pid} ended by itself:\n{w.tail(10)}" for w in fleet.workers if not w.alive and not w.may_exit),
+    ]
+    return found | {"run_went_as_planned": scene.mishaps}
+
+
+def _keep(scene, report):
+    """The workers' logs and the tools' journal are in the folder already."""
+    tables = {
+        "faults": scene.struck,
+        "claims": map(asdict, scene.proxy.claims),
+        "cutoffs": map(asdict, scene.cutoffs),
+        "workers": ({"number": n, "pid": w.pid, "worker": scene.urls[w]} for n, w in enumerate(scene.fleet.workers)),
+        "violations": ({"check": name, "text": text} for name, texts in report.violations.items() for text in texts),
+    }
+    for topic in ("requests", "replies", "audit", "dead"):
+        tables[topic] = map(_row, getattr(scene.history, topic))
+    for name, rows in tables.items():
+        with (scene.folder / f"{name}.jsonl").open("w") as file:
+            file.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+
+def _row(message):
+    headers = {name: message.header(name) for name, _ in message.headers}
+    return message.fields | {"source": message.source, "timestamp": message.timestamp} | headers

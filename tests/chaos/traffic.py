@@ -1,0 +1,131 @@
+"""What the callers send: a table of kinds, and a sender that keeps an even pace."""
+
+import itertools
+import json
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.support.fleet import request
+from tests.support.waiting import PATIENCE
+
+TENANTS = ("acme", "globex", "initech", "umbrella", "hooli", "stark")
+LONGEST_CALL_SECONDS = 1.5
+_SLOW = (0.3, LONGEST_CALL_SECONDS)
+_RESENT_SHARE = 0.02
+_RECENT_CALLS = 300
+
+
+@dataclass(frozen=True)
+class Kind:
+    weight: float
+    """Its share of the traffic. With 0, only a fault sends it."""
+    tool: str
+    outcomes: set
+    """What its final replies may say: "ok" or error codes."""
+    script: dict = field(default_factory=dict)
+    seconds: tuple = (0, 0)
+    tenants: tuple = TENANTS
+    fields: dict = field(default_factory=dict)
+    """More fields of the request."""
+    guarded: bool = False
+    if_cut_off: set = field(default_factory=set)
+    """What they may also say of a call that was in flight at a fault. A guarded one may always be unknown."""
+
+
+OK, FAILED, UNKNOWN = {"ok"}, {"failed"}, {"outcome_unknown"}
+_REFUSES = {"fail": "other"}
+_DOWN = {"fail": "unreachable"}
+_DOWN_TWICE = _DOWN | {"fail_times": 2}
+_ANSWER_LOST = {"fail": "transport", "fail_times": 1}
+
+# No guarded kind fails in a way that leaves its effect in doubt, so only a fault can make one unknown.
+KINDS = {
+    "read": Kind(20, "read", OK, fields={"allow_writes": False}),
+    "slow read": Kind(4, "read", OK, seconds=_SLOW),
+    "failing read": Kind(2, "read", FAILED, _REFUSES),
+    "retrying read": Kind(2, "read_retried", OK, _DOWN_TWICE),
+    "idempotent": Kind(14, "upsert", OK),
+    "slow idempotent": Kind(4, "upsert", OK, seconds=_SLOW),
+    "failing idempotent": Kind(2, "upsert", FAILED, _REFUSES, if_cut_off=UNKNOWN),
+    "retrying idempotent": Kind(3, "upsert_retried", OK, _ANSWER_LOST),
+    "guarded": Kind(26, "write", OK, guarded=True),
+    "slow guarded": Kind(10, "write", OK, seconds=_SLOW, guarded=True),
+    "guarded in a thread": Kind(3, "write_plain", OK, seconds=(0, 0.3), guarded=True),
+    "failing guarded": Kind(3, "write", FAILED, _REFUSES, guarded=True),
+    "guarded, failing once": Kind(2, "write", OK | FAILED, _DOWN | {"fail_times": 1}, guarded=True),
+    # An owner that has lost its lease reports the attempt's failure, and makes no retry.
+    "retrying guarded": Kind(4, "write_retried", OK, _DOWN_TWICE, guarded=True, if_cut_off=FAILED),
+    "guarded, out of retries": Kind(0.5, "write_retried", FAILED, _DOWN, guarded=True),
+    "not permitted": Kind(0.5, "write", {"not_permitted"}, fields={"allow_writes": False}),
+}
+
+
+class Traffic:
+    """A call is (tenant, id). Tenants count their ids from 1 each, so every id is in use by several."""
+
+    def __init__(self, fleet, seed):
+        self.kinds = {}
+        self.requests = {}
+        self.names = set()
+        self._fleet = fleet
+        self._random = random.Random(f"{seed} traffic")
+        self._producer = fleet.producer()
+        self._calls = []
+        self._serials = {tenant: itertools.count(1) for kind in KINDS.values() for tenant in kind.tenants}
+        self._retries = itertools.count(1)
+        self._refused = Counter()
+
+    def flow(self, per_second, enough):
+        """Send until `enough(calls so far)`. An outage does not slow the callers: their producer buffers."""
+        rng, began, count = self._random, time.monotonic(), 0
+        names, weights = list(KINDS), [kind.weight for kind in KINDS.values()]
+        while not enough(count):
+            while count < (time.monotonic() - began) * per_second:
+                self.send(rng.choices(names, weights)[0], rng)
+                count += 1
+                if rng.random() < _RESENT_SHARE:
+                    self.resend(rng.choice(self.recent()), rng, deliberate=rng.random() < 0.5)
+            self._producer.poll(0)
+            time.sleep(0.02)
+
+    def flush(self):
+        left = self._producer.flush(PATIENCE)
+        assert not left and not self._refused, f"Kafka did not take {left} requests, and refused {self._refused}"
+
+    def send(self, name, rng, partition=None):
+        """Send a new call of this kind. `partition` -1 is the tenant's own."""
+        kind = KINDS[name]
+        tenant = rng.choice(kind.tenants)
+        call = tenant, str(next(self._serials[tenant]))
+        script = kind.script | {"seconds": round(rng.uniform(*kind.seconds), 3)}
+        self.kinds[call] = name
+        self.requests[call] = request(kind.tool, script, tenant=tenant, id=call[1], **kind.fields)
+        self._calls.append(call)
+        self._produce(self.requests[call], rng, partition)
+        return call
+
+    def resend(self, call, rng, *, deliberate):
+        """Send a call again, and return the request's name. Only a deliberate retry has a request_id of its own."""
+        fields = {"request_id": f"retry-{next(self._retries)}"} if deliberate else {}
+        return self._produce(self.requests[call] | fields, rng)
+
+    def recent(self):
+        return self._calls[-_RECENT_CALLS:]
+
+    def is_guarded(self, call):
+        return KINDS[self.kinds[call]].guarded
+
+    def _produce(self, fields, rng, partition=None):
+        # Any partition, so that every worker has work and a call's requests meet from different workers.
+        partition = rng.randrange(self._fleet.partitions) if partition is None else partition
+        name = fields["tenant"], fields["id"], fields.get("request_id", fields["id"])
+        self.names.add(name)
+        topic, value = self._fleet.topic("calls"), json.dumps(fields)
+        self._producer.produce(topic, value, fields["tenant"], partition, on_delivery=self._delivered)
+        return name
+
+    def _delivered(self, error, _):
+        if error:
+            self._refused[str(error)] += 1
