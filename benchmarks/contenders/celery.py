@@ -5,12 +5,13 @@ from celery import Celery
 from benchmarks.trial import Trial
 from benchmarks.workloads import perform_blocking
 
-CONNECTIONS = 4000  # redis-py's pool raises at its limit, and each greenlet may hold a connection.
+CONNECTIONS = 4000  # redis-py's pool raises at its limit, and each thread may hold a connection.
 
 trial = Trial.current()
 app = Celery(broker=trial.redis, backend=trial.results)
 app.conf.update(
     task_acks_late=True,
+    result_backend_thread_safe=True,  # Or each thread builds a backend and connects anew.
     worker_disable_rate_limits=True,
     worker_enable_remote_control=False,
     redis_max_connections=CONNECTIONS,

@@ -12,13 +12,12 @@ from benchmarks.trial import PARTITIONS, Trial
 from benchmarks.workloads import perform
 
 REPLIES_A_BATCH = 2000  # publish_batch refuses more than fits one Kafka batch.
-LINGER_MS = 50 if "pooled" in sys.argv else 0  # Single replies are cheaper gathered into batches.
+# Single replies are cheaper gathered into batches. A pool of one sends only when a batch is full, so those are small.
+PRODUCER = {"linger_ms": 50, "max_batch_size": 32 << 10} if "pooled" in sys.argv else {"max_batch_size": 512 << 10}
 
 trial = Trial.current()
 replies = trial.topic("replies")
-broker = KafkaBroker(
-    trial.kafka, acks="all", max_batch_size=512 << 10, linger_ms=LINGER_MS, apply_types=False, logger=None
-)
+broker = KafkaBroker(trial.kafka, acks="all", apply_types=False, logger=None, **PRODUCER)
 
 
 async def answer(request: dict[str, Any]) -> dict[str, Any]:
