@@ -2,6 +2,7 @@
 
 from toolfleet_contracts.audit import AuditEntry
 from toolfleet_contracts.control import Cancel
+from toolfleet_contracts.descriptor import ToolDescriptor
 from toolfleet_contracts.reply import EffectRecord, Image, Issue, Reply
 from toolfleet_contracts.request import Request
 from toolfleet_contracts.toolcall import ToolCall
@@ -18,5 +19,6 @@ __all__ = [
     "Reply",
     "Request",
     "ToolCall",
+    "ToolDescriptor",
     "Trust",
 ]

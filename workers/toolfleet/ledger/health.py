@@ -35,8 +35,16 @@ class Pulse(NamedTuple):
 
 async def heartbeat(store: Store, *, first_ledger: bool = False) -> Pulse:
     """Touch every shard. One that has lost data starts anew from now, unless no call has ever been claimed."""
-    since, seen, unresolved, parked, ages, due = zip(
-        *await store.on_every_shard("heartbeat", first_ledger), strict=True
-    )
-    store.last_seen = min(seen)
+    shards = await store.on_every_shard("heartbeat", first_ledger)
+    store.last_seen = min(seen for _, seen, *_ in shards)
+    return _pulse(store, shards)
+
+
+async def take_pulse(store: Store) -> Pulse:
+    """Only look. An operator who founded a ledger would leave workers unable to tell that it is the first."""
+    return _pulse(store, await store.on_every_shard("pulse"))
+
+
+def _pulse(store: Store, shards: list[Any]) -> Pulse:
+    since, _, unresolved, parked, ages, due = zip(*shards, strict=True)
     return Pulse(max(since), sum(unresolved), sum(parked), max(ages), list(compress(store.shards, due)))

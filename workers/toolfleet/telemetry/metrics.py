@@ -1,13 +1,13 @@
 """Every metric. Label values come from the app or from closed sets, never from a caller."""
 
 from dataclasses import dataclass
-from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from toolfleet.telemetry.tallies import Tally, Timings
+
 UNKNOWN_TOOL = "(unknown)"
-_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
@@ -15,10 +15,10 @@ class Metrics:
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self.calls = cache(self._counter("calls", "Final replies.", "tool", "outcome").labels)
-        self.duration = cache(self._histogram("call_duration_seconds", "How long attempts ran.", "tool").labels)
-        self.queue_wait = self._histogram(
-            "queue_wait_seconds", "From a request's Kafka timestamp to its first attempt."
+        self.calls = Tally("toolfleet_calls", "Final replies.", ("tool", "outcome"), self.registry)
+        self.duration = Timings("toolfleet_call_duration_seconds", "How long attempts ran.", ("tool",), self.registry)
+        self.queue_wait = Timings(
+            "toolfleet_queue_wait_seconds", "From a request's Kafka timestamp to its first attempt.", (), self.registry
         )
         self.running = self._gauge("calls_running", "Slots in use.")
         self.open = self._gauge("calls_open", "Requests taken on and not yet answered.")
@@ -42,14 +42,18 @@ class Metrics:
         self.redis_up = self._gauge("redis_up", "1 while the ledger answers.")
         self.kafka_up = self._gauge("kafka_up", "1 while Kafka answers.")
 
+    def outcomes(self) -> dict[str, int]:
+        """Final replies so far, by outcome."""
+        totals: dict[str, int] = {}
+        for (_, outcome), count in self.calls.counts.items():
+            totals[outcome] = totals.get(outcome, 0) + count.value
+        return totals
+
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, "toolfleet", registry=self.registry)
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(name, meaning, labels, "toolfleet", registry=self.registry)
-
-    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
-        return Histogram(name, meaning, labels, "toolfleet", registry=self.registry, buckets=_SECONDS)
 
 
 class SupervisorMetrics:

@@ -84,7 +84,7 @@ class Attempts:
         timeout, room = min(tool.timeout, call.seconds_left()), messages.room_for_result(call, self._max_reply_bytes)
         call.attempt = self._runner.start(tool, call.checked, call.context(number), timeout, room)
         outcome = await call.attempt.outcome
-        self._metrics.duration(tool.name).observe((outcome.duration_ms or 0) / 1000)
+        self._metrics.duration.observe((outcome.duration_ms or 0) / 1000, tool.name)
         return outcome
 
     def delay_after(self, call: Delivery, tool: Tool, outcome: Outcome, attempts: int) -> float | None:

@@ -16,6 +16,7 @@ from toolfleet.errors import SetupError
 from toolfleet.ledger.approvals import Parked
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.limits import Permits
+from toolfleet.ledger.roster import Roster
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import probes, serving
@@ -32,6 +33,7 @@ from toolfleet.worker.limits import Limiter
 from toolfleet.worker.outbox import Outbox
 from toolfleet.worker.pipeline import Pipeline
 from toolfleet.worker.policy_file import PolicyFile
+from toolfleet.worker.presence import Presence
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import Screening
 from toolfleet.worker.slots import Slots
@@ -73,6 +75,7 @@ class Worker:
         pipeline = Pipeline(screening, attempts, self._effects, outbox)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._group = intake.partitions.group
+        self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)
         self._sweep = Sweep(Parked(self._store), pipeline, intake, settings)
         self._continuity = Continuity(self._store, settings, metrics, self._sweep.due)
 
@@ -125,6 +128,7 @@ class Worker:
                 self._intake.review(lambda: self._slots.used < self._slots.size and self._store.up.is_set()),
                 self._limiter.renew(),
                 self._sweep.run(),
+                self._presence.run(),
                 self._policy.follow(),
                 self._announce(),
                 LoopWatchdog(self._metrics.loop_lag.set).run(),

@@ -69,15 +69,23 @@ local function marker_of(shard, since_if_new)
   return marker
 end
 
+local function pulse(shard, marker)
+  local oldest = redis.call('ZRANGE', shard .. 'parked', 0, 0, 'WITHSCORES')[2]
+  return {
+    marker.since, marker.seen, redis.call('ZCARD', shard .. 'unknown'), redis.call('ZCARD', shard .. 'parked'),
+    oldest and now - tonumber(oldest) or 0, redis.call('ZCOUNT', shard .. 'due', '-inf', whole(now)),
+  }
+end
+
+function operations.pulse(key)
+  return pulse(shard_of(key), load(key) or {since = 0, seen = 0})
+end
+
 function operations.heartbeat(key, op)
   local shard = shard_of(key)
   local marker = marker_of(shard, op[2] and 0)
   marker.seen = math.max(marker.seen, now)
   save_marker(shard, marker)
   redis.call('ZREMRANGEBYSCORE', shard .. 'unknown', '-inf', whole(now - held))
-  local oldest = redis.call('ZRANGE', shard .. 'parked', 0, 0, 'WITHSCORES')[2]
-  return {
-    marker.since, marker.seen, redis.call('ZCARD', shard .. 'unknown'), redis.call('ZCARD', shard .. 'parked'),
-    oldest and now - tonumber(oldest) or 0, redis.call('ZCOUNT', shard .. 'due', '-inf', whole(now)),
-  }
+  return pulse(shard, marker)
 end

@@ -1,0 +1,25 @@
+"""What a caller is told of a tool."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from toolfleet_contracts.words import Effect
+
+
+class ToolDescriptor(BaseModel):
+    """A tool as MCP describes one, with its effect and version."""
+
+    model_config = ConfigDict(
+        strict=True, frozen=True, use_attribute_docstrings=True, validate_by_name=True, serialize_by_alias=True
+    )
+
+    name: str
+    description: str
+    input_schema: dict[str, Any] = Field(alias="inputSchema")
+    output_schema: dict[str, Any] | None = Field(None, alias="outputSchema")
+    """Of a reply's `content`, when the tool declares one."""
+    effect: Effect
+    idempotent: bool = False
+    version: str
+    """A hash of the other fields."""

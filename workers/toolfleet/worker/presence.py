@@ -1,0 +1,64 @@
+"""Reports this worker to the roster, for operators and for the other workers."""
+
+import asyncio
+import os
+import secrets
+import socket
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from toolfleet.ledger.roster import CATALOG, Roster, WorkerReport
+from toolfleet.ledger.store import LedgerDown
+from toolfleet.telemetry.metrics import Metrics
+from toolfleet.tools import Toolbox
+from toolfleet.tools.describing import describe
+from toolfleet.tools.tool import Tool
+from toolfleet.worker.intake import Intake
+from toolfleet.worker.slots import Slots
+from toolfleet_contracts.identity import digest
+
+
+class Presence:
+    def __init__(self, roster: Roster, toolbox: Toolbox, intake: Intake, slots: Slots, metrics: Metrics) -> None:
+        self.name = secrets.token_hex(6)
+        self._roster = roster
+        self._toolbox = toolbox
+        self._intake = intake
+        self._slots = slots
+        self._metrics = metrics
+        self._started_at = datetime.now(UTC)
+        self._version = version("toolfleet")
+        self._tools: list[Tool] | None = None
+        self._catalog, self._digest = b"", ""
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self.report()
+                await asyncio.sleep(1)
+        finally:
+            with suppress(LedgerDown, TimeoutError):
+                await asyncio.wait_for(self._roster.leave(self.name), 0.5)
+
+    async def report(self) -> None:
+        if (tools := self._toolbox._all()) != self._tools:
+            self._tools, self._catalog = tools, CATALOG.dump_json([describe(tool) for tool in tools])
+            self._digest = digest(self._catalog.decode())
+        partitions = self._intake.partitions
+        report = WorkerReport(
+            name=self.name,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=self._version,
+            started_at=self._started_at,
+            draining=partitions.closed,
+            running=self._slots.used,
+            concurrency=self._slots.size,
+            backlog=self._intake.backlog(),
+            partitions=[f"{topic}/{number}" for topic, number in sorted(partitions.owned)],
+            outcomes=self._metrics.outcomes(),
+            catalog=self._digest,
+        )
+        with suppress(LedgerDown):
+            await self._roster.report(report, self._catalog)
