@@ -17,6 +17,7 @@ from toolfleet.ledger.store import LedgerDown
 from toolfleet_contracts import Cancel, jsontext
 
 _WORDS = {
+    "parked": "it waits for a person's approval",
     "running": "an attempt is running",
     "retrying": "an attempt has ended, and another is to come",
     "done": "it succeeded",
@@ -44,6 +45,12 @@ class CallState:
         entry = self.entry
         if entry.state == "running" and (entry.lease_ends or 0) < self.now:
             return "its worker went silent in mid-run; the next worker to get the request will take it from there"
+        if entry.parked_until is not None and entry.parked_until <= self.now:
+            return "nobody approved it in time"
+        if entry.state == "approved" and entry.decision:
+            return f"{entry.decision.by} approved it, and it has yet to start"
+        if entry.denied_by:
+            return f"{entry.denied_by} denied it; the same call under this id is not asked about again"
         if entry.by and entry.state in ("done", "failed"):
             return f"{entry.by} resolved it as {'applied' if entry.state == 'done' else 'not applied'}"
         if entry.state == "unknown" and entry.why in _WHY_UNKNOWN:
@@ -52,7 +59,7 @@ class CallState:
 
     def summary(self) -> dict[str, Any]:
         """As JSON values."""
-        entry = self.entry
+        entry, decision = self.entry, self.entry.decision
         return {
             "tenant": self.tenant,
             "id": self.id,
@@ -62,6 +69,9 @@ class CallState:
             "since": moment(entry.changed_at).isoformat(timespec="milliseconds"),
             "attempts": entry.attempts,
             "outcome": jsontext.loads(entry.outcome, _OUTCOME_DEPTH) if entry.outcome else None,
+            "approved_by": decision.by if decision and decision.level else None,
+            "denied_by": entry.denied_by,
+            "decision_note": decision.note if decision else None,
             "resolved_by": entry.by,
             "note": entry.note,
         }
@@ -72,7 +82,7 @@ class Calls:
         self._connections = connections
 
     async def show(self, tenant: str, id: str) -> CallState:
-        _check_names(tenant, id)
+        check_names(tenant, id)
         entry, now = await (await self._ledger()).inspect(tenant, id)
         if entry is None:
             raise _not_found(tenant, id)
@@ -85,7 +95,7 @@ class Calls:
 
     async def cancel(self, tenant: str, id: str, *, by: str, note: str | None = None) -> CallState | None:
         """Tell every worker to cancel a call. Returns its state just before, if the ledger has one."""
-        _check_names(tenant, id)
+        check_names(tenant, id)
         audit.check_signature(by, note)
         before = None
         with suppress(SetupError, LedgerDown, NotFound):  # reads run, and are cancelled, without Redis
@@ -112,7 +122,7 @@ class Calls:
 
         `result` is the content that later requests get. Saying again what has been said changes nothing.
         """
-        _check_names(tenant, id)
+        check_names(tenant, id)
         audit.check_signature(by, note)
         outcome = self._outcome(applied, result)
         ledger = await self._ledger()
@@ -180,7 +190,7 @@ def _resolved_as(outcome: bytes | None) -> tuple[str, str | None]:
     return ("done", outcome.decode()) if outcome else ("failed", None)
 
 
-def _check_names(tenant: str, id: str) -> None:
+def check_names(tenant: str, id: str) -> None:
     audit.check_text("the tenant", tenant)
     audit.check_text("the call's id", id)
 

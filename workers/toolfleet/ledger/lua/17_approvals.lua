@@ -3,6 +3,7 @@
 -- KEY:ask is what the approver is shown. A parking is {record, ask, window, deadline, sent, announce}.
 
 local MOST_MEMBERS = 100
+local TURN_LIFE = 5000
 local ANNOUNCEMENT = '@' -- owed like a reply, so that it too survives a crash
 
 local function index(key, name, score)
@@ -13,6 +14,10 @@ end
 local function due_by(key, time)
   local due = tonumber(redis.call('ZSCORE', shard_of(key) .. 'due', key))
   index(key, 'due', math.min(due or time, time))
+end
+
+local function is_open(entry)
+  return entry and entry.s == 'parked' and now < entry.p.ends
 end
 
 local function owe(key, name, text)
@@ -48,7 +53,7 @@ local function park(key, entry, op, parking)
 end
 
 local function leave_parking(key)
-  redis.call('DEL', key .. ':ask')
+  redis.call('DEL', key .. ':ask', key .. ':turn')
   redis.call('HDEL', key .. ':owed', ANNOUNCEMENT)
   redis.call('ZREM', shard_of(key) .. 'parked', key)
   due_by(key, now)
@@ -70,11 +75,19 @@ local function decline(key, entry, request, refusal)
   return {'recorded'}
 end
 
+-- {name, the parking's token, this decision's own id}. A turn is a courtesy among deciders: `decide` does not need it.
+function operations.take_turn(key, op)
+  local entry = load(key)
+  if not (is_open(entry) and entry.t == op[2]) then return {'stale'} end
+  redis.call('SET', key .. ':turn', op[3], 'NX', 'PX', TURN_LIFE)
+  return {redis.call('GET', key .. ':turn') == op[3] and 'recorded' or 'wait'}
+end
+
 -- {name, the parking's token, this decision's own id, the level granted or 0 to deny, by, note, the denial}.
 function operations.decide(key, op)
   local entry, level = load(key), op[4]
   if entry and entry.a and entry.a.id == op[3] then return {'recorded'} end
-  if not (entry and entry.s == 'parked' and entry.t == op[2] and now < entry.p.ends) then return {'stale'} end
+  if not (is_open(entry) and entry.t == op[2]) then return {'stale'} end
   if level > 0 and level < entry.p.level then return {'stale'} end
   entry.a = {id = op[3], level = level, by = op[5], note = op[6] or nil, at = now}
   if level > 0 then
@@ -154,11 +167,22 @@ function operations.paid(key, op)
   return 1
 end
 
+-- {name, the tenants or false for all, how many or false}. Returns their number, then the oldest as {since, key}.
 function operations.list_parked(key, op)
-  return redis.call('ZRANGE', shard_of(key) .. 'parked', op[2], op[3])
+  local wanted, total, oldest = {}, 0, {}
+  for _, tenant in ipairs(op[2] or {}) do wanted[tenant] = true end
+  for _, call in ipairs(redis.call('ZRANGE', shard_of(key) .. 'parked', 0, -1)) do
+    local entry = load(call)
+    if is_open(entry) and (not op[2] or wanted[entry.tenant]) then
+      total = total + 1
+      if total <= (op[3] or total) then table.insert(oldest, {entry.p.at, call}) end
+    end
+  end
+  return {total, oldest}
 end
 
--- The entry, what the approver is shown, and the time, all of one moment.
+-- What the approver is shown, since when and until when. Nothing, if there is nothing to decide.
 function operations.inspect_parked(key)
-  return {redis.call('GET', key) or '', redis.call('GET', key .. ':ask') or '', now}
+  local entry = load(key)
+  return is_open(entry) and {redis.call('GET', key .. ':ask'), entry.p.at, entry.p.ends} or {}
 end
