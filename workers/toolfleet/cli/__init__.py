@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from toolfleet.cli import calling, calls, dlq, serving, topics
+from toolfleet.cli import audit, calling, calls, dlq, serving, topics
 from toolfleet.cli.common import fail
 from toolfleet.errors import SetupError, UsageError
 
@@ -13,6 +13,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serving.worker)
 app.command()(serving.dev)
 app.command()(calling.call)
+app.command()(audit.audit)
 app.add_typer(topics.app, name="topics")
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(calls.app, name="calls")

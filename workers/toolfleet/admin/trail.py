@@ -1,0 +1,153 @@
+"""Reads the audit trail."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import get_args
+
+import structlog
+from pydantic import ValidationError
+
+from toolfleet.admin.audit import check_text
+from toolfleet.admin.connections import Connections
+from toolfleet.broker import Partition, Record
+from toolfleet.broker.tail import Tail
+from toolfleet.broker.writer import _key_hash
+from toolfleet.errors import UsageError
+from toolfleet_contracts import jsontext
+from toolfleet_contracts.audit import AuditEntry
+from toolfleet_contracts.words import Status
+
+log = structlog.get_logger()
+
+_MOST_HELD = 20_000
+_STALE_MS = 600_000  # how long a worker may go on writing by a number of partitions that has since grown
+_DEPTH = 190
+_TIME = attrgetter("time")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """An entry must match every field that is given."""
+
+    tenant: str | None = None
+    session: str | None = None
+    tool: str | None = None
+    id: str | None = None
+    status: str | None = None
+    """Only `outcome` entries match: every `proposed` one is `not_run`, whatever became of its call."""
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.tenant is not None:
+            check_text("the tenant", self.tenant)
+        if self.status is not None and self.status not in get_args(Status):
+            raise UsageError(f"{self.status!r} is not a status; use one of {', '.join(get_args(Status))}")
+
+    def matches(self, entry: AuditEntry) -> bool:
+        return (
+            self.tenant in (None, entry.tenant)
+            and self.session in (None, entry.session_id)
+            and self.tool in (None, entry.tool)
+            and self.id in (None, entry.id)
+            and (self.status is None or (entry.phase, entry.status) == ("outcome", self.status))
+            and (self.since is None or entry.time >= self.since)
+            and (self.until is None or entry.time < self.until)
+        )
+
+
+class Trail:
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+
+    async def read(self, filter: Filter, *, follow: bool = False) -> AsyncGenerator[list[AuditEntry]]:
+        """The matching entries, oldest first, in batches that are never empty. With `follow`, then each new one."""
+        async with _TenantTail(self._connections, filter) as tail:
+            # How far in time each unfinished partition has been read. What is older than all of them can go out.
+            reached = {where.partition: 0 for where, start in tail.starts.items() if start < tail.ends[where]}
+            held: list[AuditEntry] = []
+            async for records in tail.existing():
+                if not records:
+                    continue
+                last = records[-1]
+                reached[last.partition] = last.timestamp
+                if last.offset + 1 >= tail.ends[Partition(last.topic, last.partition)]:
+                    del reached[last.partition]
+                held = sorted(held + _entries(records, filter), key=_TIME)
+                horizon = min(reached.values(), default=0) / 1000
+                if count := max(sum(entry.time.timestamp() < horizon for entry in held), len(held) - _MOST_HELD):
+                    yield held[:count]
+                    del held[:count]
+            if held:
+                yield held
+            if follow:
+                async for records in tail.follow():
+                    if entries := _entries(records, filter):
+                        yield entries
+
+    async def history(self, tenant: str, id: str, since: datetime | None = None) -> list[AuditEntry]:
+        """Every entry of one call, oldest first."""
+        async with aclosing(self.read(Filter(tenant=tenant, id=id, since=since))) as batches:
+            return sorted([entry async for entries in batches for entry in entries], key=_TIME)
+
+
+def describe(entry: AuditEntry) -> str:
+    """What an entry says, in a line for people. It holds others' text, so show it as text."""
+    if entry.action is None:
+        words = entry.summary or f"{entry.tool} was proposed"
+        if entry.replayed:
+            words += " (answered again)"
+    elif entry.action == "resolve":
+        attempt = f"attempt {entry.attempt}" if entry.attempt else "the call"
+        words = f"{entry.operator} resolved {attempt} as {'applied' if entry.applied else 'not applied'}"
+    else:
+        what = f"dead letter {entry.letter}" if entry.letter else "the call"
+        words = f"{entry.operator} asked to {entry.action} {what}"
+    return f"{words}: {entry.note}" if entry.note else words
+
+
+class _TenantTail(Tail):
+    """Leaves out the partitions that cannot hold the tenant's entries."""
+
+    def __init__(self, connections: Connections, filter: Filter) -> None:
+        since = min(filter.since, datetime.now(UTC)) if filter.since else None
+        start = int(since.timestamp() * 1000) - _STALE_MS if since else None
+        super().__init__(connections.settings, connections.topics.audit, "beginning" if start is None else start)
+        self._tenant = filter.tenant
+
+    async def _first_offsets(self) -> dict[Partition, int]:
+        self.starts = await super()._first_offsets()
+        if self._tenant is not None:
+            # Adding partitions moves a tenant. One with a record from before the start was there all along.
+            old = [where.partition for where, start in self.starts.items() if start > self.beginnings[where]]
+            sizes = range(max(old, default=0) + 1, len(self.starts) + 1)
+            homes = {_key_hash(self._tenant.encode()) % size for size in sizes}
+            self.starts = {where: start for where, start in self.starts.items() if where.partition in homes}
+            self.ends = {where: self.ends[where] for where in self.starts}
+        return self.starts
+
+
+def _entries(records: list[Record], filter: Filter) -> list[AuditEntry]:
+    key = None if filter.tenant is None else filter.tenant.encode()
+    # Most records are ruled out without being parsed. These names are written the same way by any JSON encoder.
+    words = [name.encode() for name in (filter.id, filter.session, filter.tool) if name and _is_plain(name)]
+    entries = []
+    for record in records:
+        value = record.value or b""
+        if key not in (None, record.key) or not all(word in value for word in words):
+            continue
+        try:
+            entry = AuditEntry.model_validate(jsontext.loads(value, _DEPTH))
+        except (jsontext.JsonError, ValidationError):
+            log.warning("skipped a record that is no audit entry", at=f"{record.partition}/{record.offset}")
+            continue
+        if filter.matches(entry):
+            entries.append(entry)
+    return entries
+
+
+def _is_plain(name: str) -> bool:
+    return name.isascii() and name.isprintable() and not {'"', "\\"} & set(name)
