@@ -6,10 +6,16 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
 from tests.chaos.scene import LEASE_SECONDS, PARTITIONS, wait
+
+FLOOD_CALLS = 1200  # more than a worker takes on of one flow
 
 
 def kill(scene, rng):
@@ -81,6 +87,25 @@ def duplicate(scene, rng, *, deliberate):
     return f"{len(calls)} requests"
 
 
+def flood(scene, rng):
+    def overflowed():
+        topic = scene.fleet.topic("overflow")
+        asked = scene.fleet.admin.list_offsets(
+            {TopicPartition(topic, n): OffsetSpec.latest() for n in range(PARTITIONS)}
+        )
+        with suppress(KafkaException):  # the broker may be restarting
+            return [sum(answer.result().offset for answer in asked.values())]
+
+    before, partition, count = wait(overflowed, "the overflow topic's size"), rng.randrange(PARTITIONS), 0
+    while (overflowed() or before) == before:  # its owner may be dead or draining, and then the flood goes on
+        assert count < 20 * FLOOD_CALLS, "nothing overflowed"
+        for _ in range(FLOOD_CALLS if not count else FLOOD_CALLS // 10):
+            scene.traffic.send("flood", rng, partition)
+            count += 1
+        time.sleep(2)
+    return f"{count} calls to one partition"
+
+
 def lose_answer(scene, rng, *, operation):
     lost = scene.proxy.lose_answer(operation)
     wait(lost.done, f"a {operation} whose answer could be lost")
@@ -137,6 +162,7 @@ FAULTS = {
     "deliberate duplicates": Fault(14, "callers", partial(duplicate, deliberate=True)),
     "lost answer to a claim": Fault(14, "network", partial(lose_answer, operation="claim")),
     "lost answer to a record": Fault(14, "network", partial(lose_answer, operation="record")),
+    "flood": Fault(3, "floods", flood),
     "Redis restart": Fault(8, "redis", restart_redis),
     "broker restart": Fault(3, "kafka", restart_broker),
 }

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 from tests.chaos import checks, faults
+from tests.chaos.approver import deciding
 from tests.chaos.report import Report
 from tests.chaos.scene import EXPECTED_ERRORS, Scene
 from tests.support import promises
@@ -23,10 +24,11 @@ def run(folder, *, seed, calls, fault_count, seconds, workers=3, say=print):
     with _no_collector(), Scene(folder, seed) as scene:
         scene.add_workers(workers)
         scene.fleet.wait_balanced()
-        _storm(scene, faults.plan(seed, fault_count, seconds), calls, calls / seconds, say)
-        say("Waiting for the last answers")
-        ended = time.monotonic()
-        _finish(scene)
+        with deciding(scene):
+            _storm(scene, faults.plan(seed, fault_count, seconds), calls, calls / seconds, say)
+            say("Waiting for the last answers")
+            ended = time.monotonic()
+            _finish(scene)
         say(f"That took {time.monotonic() - ended:.0f} s. Checking")
         evidence = checks.Evidence(
             scene.history, scene.traffic.kinds, scene.traffic.names, scene.proxy.claims, scene.cutoffs

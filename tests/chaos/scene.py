@@ -15,7 +15,8 @@ from tests.support.waiting import PATIENCE, eventually
 APP = "tests.chaos.app:tools"
 PARTITIONS = 12
 LEASE_SECONDS = 3
-SETTINGS = {"lease_seconds": LEASE_SECONDS, "drain_seconds": 10}
+SETTINGS = {"lease_seconds": LEASE_SECONDS, "drain_seconds": 10, "concurrency": 200}
+POLICY = "[tenants.metered]\nrate = 20\nconcurrency = 2\n"
 EXPECTED_ERRORS = ()
 """Phrases of the errors that workers may log."""
 
@@ -52,7 +53,9 @@ class Scene:
             self.redis = stack.enter_context(Redis(self.folder / "redis", _REDIS))
             self.kafka = stack.enter_context(Kafka(self.folder / "kafka", _KAFKA))
             self.proxy = stack.enter_context(Proxy(self.redis.port))
-            fleet = Fleet(self.kafka.bootstrap, self.redis.url, self.folder, partitions=PARTITIONS, **SETTINGS)
+            (policy := self.folder / "policy.toml").write_text(POLICY)
+            settings = SETTINGS | {"policy": policy}
+            fleet = Fleet(self.kafka.bootstrap, self.redis.url, self.folder, partitions=PARTITIONS, **settings)
             self.fleet = stack.enter_context(fleet)
             self.history = fleet.history
             self.traffic = Traffic(fleet, self.seed)

@@ -14,6 +14,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoScriptError, RedisError
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
@@ -127,7 +128,7 @@ class Store:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             try:
                 results: list[Any] = await self.command("EVALSHA", _SCRIPT_SHA, *arguments)
-            except NoScriptError:
+            except (NoScriptError, RedisConnectionError):  # one dropped connection is no outage
                 results = await self.command("EVAL", _SCRIPT, *arguments)
         return results
 

@@ -1,6 +1,7 @@
 """Takes a request that may have effects through the ledger: claim, run, record."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -234,8 +235,10 @@ class Effects:
             await self._ledger.store.up.wait()
 
     async def renew_leases(self) -> None:
+        failed = False
         while True:
-            await asyncio.sleep(self._settings.lease_seconds / 4)
+            await asyncio.sleep(min(self._settings.lease_seconds / 4, _PAUSE_SECONDS if failed else math.inf))
             await self._ledger.store.up.wait()
             renewals = [self._ledger.renew(ticket, token) for ticket, token in self._held.items()]
-            await asyncio.gather(*renewals, return_exceptions=True)  # one that fails is sent again next time
+            results = await asyncio.gather(*renewals, return_exceptions=True)
+            failed = any(isinstance(result, LedgerDown) for result in results)
