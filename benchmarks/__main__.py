@@ -98,14 +98,18 @@ def run(options: argparse.Namespace, results: Results, folder: Path) -> str:
     return description
 
 
-def main() -> None:
-    options = parse()
-    saved = json.loads(SAVED.read_text() if options.keep else "{}")
-    description, results = saved.get("machine", ""), saved.get("results", {})
+def prepare_process() -> None:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs each retry on a topic that is brand new.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped then too.
     with contextlib.suppress(ValueError):  # Peers open a Redis connection for each call in flight.
         resource.setrlimit(resource.RLIMIT_NOFILE, (10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def main() -> None:
+    options = parse()
+    saved = json.loads(SAVED.read_text() if options.keep else "{}")
+    description, results = saved.get("machine", ""), saved.get("results", {})
+    prepare_process()
     try:
         if options.sections:
             with tempfile.TemporaryDirectory(prefix="toolfleet-bench-") as folder:

@@ -28,7 +28,7 @@ def window_for(contender: Contender, workload: str) -> Window:
 
 async def throughput(rig: Rig, contender: Contender, workload: str) -> Figures:
     """One worker's steady state on a backlog that is there before it starts."""
-    usual = contender.calls * (4 if contender.kind == "subject" and workload == "mix" else 1)
+    usual = contender.calls * (6 if contender.kind == "subject" and workload == "mix" else 1)
     while True:
         calls = _doubled.get((contender.name, workload), usual)
         try:

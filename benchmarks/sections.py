@@ -18,12 +18,16 @@ class Step:
     name: str
     run: Callable[[Rig], Coroutine[Any, Any, Figures]]
     once: bool = False
-    """For one that is long, or whose result the clock decides."""
+    """For one that is very long, that the clock decides, or that is long and enters no target."""
 
 
 def _throughput(workload: str) -> list[Step]:
     return [
-        Step(each.name, partial(throughput, contender=each, workload=workload), once=each is SMALL_BATCHES)
+        Step(
+            each.name,
+            partial(throughput, contender=each, workload=workload),
+            once=workload == "mix" and (each is SMALL_BATCHES or not each.commits_finished),
+        )
         for each in CONTENDERS
         if workload in each.commands
     ]

@@ -34,12 +34,12 @@ _DRAMATIQ = f"{__name__}.dramatiq --processes 1"
 TOOLFLEET = Contender(
     "toolfleet",
     dict.fromkeys(TITLES, f"toolfleet worker {__name__}.toolfleet:tools"),
-    calls=40_000,
+    calls=30_000,
     kind="subject",
     commits_finished=True,
     lock="test",
 )
-ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=250_000, kind="floor", lock="test")
+ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=400_000, kind="floor", lock="test")
 SMALL_BATCHES = Contender(
     "faststream-batch-1000", {"mix": f"{_FASTSTREAM} batch 1000"}, calls=10_000, kind="batch", commits_finished=True
 )
@@ -88,7 +88,7 @@ CONTENDERS = [
             "sleep": f"dramatiq-gevent {_DRAMATIQ} --threads 1000",
             "mix": f"dramatiq-gevent {_DRAMATIQ} --threads 1000",
         },
-        calls=30_000,
+        calls=35_000,
         commits_finished=True,
         queue="redis",
         answers="redis",

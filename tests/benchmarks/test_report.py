@@ -1,5 +1,6 @@
 """The report, from made-up figures."""
 
+import json
 from xml.etree import ElementTree
 
 import pytest
@@ -92,3 +93,24 @@ def test_bars_are_to_scale(results):
     give(results, "noop/toolfleet", "rate", 400)
     bars = [shape for shape in ElementTree.fromstring(plot(results)) if shape.get("height") == "16"]
     assert float(bars[0].get("width")) == 4 * float(bars[1].get("width"))
+
+
+def test_the_page_is_written_only_from_figures_for_every_trial(results, tmp_path, monkeypatch):
+    page, image, saved = (tmp_path / name for name in ("page.md", "plot.svg", "saved.json"))
+    for name, value in {"PAGE": page, "PLOT": image, "SAVED": saved}.items():
+        monkeypatch.setattr(bench, name, value)
+    monkeypatch.setattr(bench, "prepare_process", lambda: None)
+    monkeypatch.setattr("sys.argv", ["bench", "--sections", "--keep", "--write"])
+    page.write_text(BEGIN + END)
+
+    partial = {name: rounds for name, rounds in results.items() if name != "mix/celery"}
+    saved.write_text(json.dumps({"machine": "A made-up machine.", "results": partial}))
+    with pytest.raises(SystemExit, match="no figures for mix/celery"):
+        bench.main()
+    assert page.read_text() == BEGIN + END
+
+    saved.write_text(json.dumps({"machine": "A made-up machine.", "results": results}))
+    bench.main()
+    assert "A made-up machine." in page.read_text()
+    assert "(plot.svg)" in page.read_text()
+    assert "dramatiq" in image.read_text()
