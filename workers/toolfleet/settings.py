@@ -88,6 +88,10 @@ class Settings(BaseSettings):
     """Start even if Redis may evict keys, which can make a guarded call run twice."""
     policy: Path | None = None
     """The policy file, which is read again whenever it changes."""
+    policy_function: str | None = None
+    """A function that has the last word on each call, as module:attribute."""
+    policy_function_seconds: float = Field(5, gt=0, le=300)
+    """How long that function may take before the call is blocked."""
     approval_seconds: float = Field(86_400, gt=0, le=30 * 86_400)
     """How long a call waits for a person's decision."""
     webhook_url: Annotated[str, AfterValidator(_web_url)] | None = Field(None, repr=False)

@@ -33,6 +33,7 @@ from toolfleet.worker.limits import Limiter
 from toolfleet.worker.outbox import Outbox
 from toolfleet.worker.pipeline import Pipeline
 from toolfleet.worker.policy_file import PolicyFile
+from toolfleet.worker.policy_function import load_function
 from toolfleet.worker.presence import Presence
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet.worker.screening import Screening
@@ -63,15 +64,15 @@ class Worker:
         self._store = Store(settings)
         self._runner = Runner(max_threads=settings.concurrency)
         self._cancellations = Cancellations()
-        policy = self._policy = PolicyFile(settings.policy)
+        policy = self._policy = PolicyFile(settings.policy, toolbox)
         slots = self._slots = Slots(settings.concurrency, lambda tenant: policy.current.quota(tenant).weight)
         ledger = Ledger(self._store)
-        outbox = Outbox(self._writer, settings, metrics)
+        outbox = Outbox(self._writer, settings, metrics, toolbox)
         self._limiter = Limiter(Permits(self._store), slots, ledger.new_token, settings.lease_seconds)
         quarantine = Quarantine(ledger)
         attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
-        screening = Screening(toolbox, self._runner, quarantine, policy, settings.max_depth)
+        screening = Screening(toolbox, self._runner, quarantine, policy, settings.max_depth, load_function(settings))
         pipeline = Pipeline(screening, attempts, self._effects, outbox)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._group = intake.partitions.group

@@ -6,13 +6,17 @@ from pathlib import Path
 import structlog
 
 from toolfleet.errors import UsageError
-from toolfleet.policy.file import Policy, PolicyError, parse_policy
+from toolfleet.policy.file import Policy, parse_policy
+from toolfleet.policy.review import review
+from toolfleet.policy.syntax import PolicyError
+from toolfleet.tools import Toolbox
 
 log = structlog.get_logger()
 
 
 class PolicyFile:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, toolbox: Toolbox | None = None) -> None:
+        self._toolbox = toolbox
         self._path = path
         self._data: bytes | None = None
         self.current = Policy()
@@ -25,6 +29,7 @@ class PolicyFile:
                 raise UsageError(f"cannot use the policy file {path}: {_cause(error)}") from None
 
     async def follow(self) -> None:
+        await self._warn()  # not sooner, since the app's startup hooks may add tools
         # By content, since a mounted ConfigMap changes by a swapped link. Only what two readings agree on counts,
         # or a half-written file could be in force with its later rules missing.
         earlier: bytes | str | None = self._data
@@ -38,12 +43,19 @@ class PolicyFile:
             if found == earlier and found != settled:
                 settled = found
                 self._adopt(found)
+                if self.valid:
+                    await self._warn()
             earlier = found
+
+    async def _warn(self) -> None:
+        # In a thread, since it compares every pair of rules.
+        for warning in await asyncio.to_thread(review, self.current.rules, self._toolbox) if self.current.rules else ():
+            log.warning("a rule of the policy looks wrong", path=str(self._path), cause=warning)
 
     def _adopt(self, found: bytes | str) -> None:
         try:
-            if isinstance(found, str) or not found.strip():
-                raise PolicyError(found if isinstance(found, str) else "it is empty")
+            if isinstance(found, str):
+                raise PolicyError(found)
             self.current, self.valid = parse_policy(found), True
             log.info("the policy was reloaded", path=str(self._path))
         except PolicyError as error:

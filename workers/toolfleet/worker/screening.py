@@ -1,11 +1,15 @@
 """The steps before a call may run: find the tool, permit, validate, apply the policy."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 import structlog
 
 from toolfleet.ledger.approvals import Level
-from toolfleet.policy.decision import Action, by_default
+from toolfleet.policy.decision import Action, Verdict, by_default
+from toolfleet.policy.facts import Facts
+from toolfleet.policy.rules import Step, decide
 from toolfleet.tools import Toolbox
 from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.outcome import Outcome
@@ -13,26 +17,35 @@ from toolfleet.tools.runner import Runner
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.limits import tenant_limits, tool_limits
 from toolfleet.worker.policy_file import PolicyFile
+from toolfleet.worker.policy_function import PolicyFunction
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts.identity import fingerprint
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 _NEEDS: dict[Action, Level] = {"ask_user": "user", "ask_admin": "admin"}
 
 
 class Screening:
     def __init__(
-        self, toolbox: Toolbox, runner: Runner, quarantine: Quarantine, policy: PolicyFile, max_depth: int
+        self,
+        toolbox: Toolbox,
+        runner: Runner,
+        quarantine: Quarantine | None,
+        policy: PolicyFile,
+        max_depth: int,
+        function: PolicyFunction | None = None,
     ) -> None:
         self._toolbox = toolbox
         self._runner = runner
         self._quarantine = quarantine
         self._policy = policy
+        self._function = function
         self._max_depth = max_depth
 
-    async def refusal(self, call: Delivery) -> Outcome | None:
-        """Why the call must not run, if anything. Leaves the tool and its arguments on `call`."""
+    async def refusal(self, call: Delivery, steps: list[Step] | None = None) -> Outcome | None:
+        """Why the call must not run, if anything. Leaves the tool and its arguments on `call`. Explains in `steps`."""
         request = call.request
         arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
         tool = call.tool = self._toolbox.find(request.tool)
@@ -48,9 +61,14 @@ class Screening:
         call.checked = checked
         if tool.check is not None:
             check = partial(self._runner.check, tool, checked, call.context(1))
-            if refusal := await self._quarantine.watch(call, "check", check):
+            if refusal := await self._watch(call, "check", check):
                 return refusal
-        verdict = by_default(tool.effect)
+        if self._policy.current.rules or self._function is not None or steps is not None:
+            verdict = await self._judge(call, Facts(request, tool, checked), steps)
+            if isinstance(verdict, Outcome):
+                return verdict
+        else:
+            verdict = by_default(tool.effect)
         if verdict.action == "block":
             return _blocked(call, verdict.reason or "the policy does not allow this call")
         call.permitted, call.needs, call.policy_reason = True, _NEEDS.get(verdict.action), verdict.reason
@@ -63,6 +81,18 @@ class Screening:
                 return Outcome.failure("other", "the tool failed unexpectedly before it started")
             call.limits = tenant_limits(request.tenant, quota) + tool_limits(tool, request.tenant, keys)
         return None
+
+    async def _judge(self, call: Delivery, facts: Facts, steps: list[Step] | None) -> Verdict | Outcome:
+        verdict = decide(self._policy.current.rules, facts, steps)
+        if self._function is None:
+            return verdict
+        answer = await self._watch(call, "policy", partial(self._function.ask, facts.proposal(verdict)))
+        if steps is not None and not isinstance(answer, Outcome):
+            steps.append(Step("the policy function", "applies" if answer else "does not apply", answer))
+        return answer or verdict
+
+    async def _watch(self, call: Delivery, step: str, run: Callable[[], Awaitable[T]]) -> T | Outcome:
+        return await (run() if self._quarantine is None else self._quarantine.watch(call, step, run))
 
 
 def _blocked(call: Delivery, reason: str) -> Outcome:

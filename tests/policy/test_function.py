@@ -1,0 +1,82 @@
+import asyncio
+import sys
+import threading
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.policy.governed_app import tools
+from toolfleet.errors import UsageError
+from toolfleet.policy import Verdict
+from toolfleet.policy.facts import Facts
+from toolfleet.settings import Settings
+from toolfleet.worker.policy_function import FAILED, PolicyFunction, load_function
+from toolfleet_contracts import Request
+
+ASK = Verdict("ask_admin", "why not")
+
+
+def ask(function, call=None, seconds=30):
+    return asyncio.run(PolicyFunction(function, seconds, 2).ask(call))
+
+
+async def asks(call):
+    return ASK
+
+
+async def cancels_itself(call):
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize("function", [asks, lambda call: ASK, lambda call: asks(call)])
+def test_plain_and_async_functions_give_verdicts(function):
+    assert ask(function) == ASK
+
+
+@pytest.mark.parametrize(
+    "function",
+    [sys.exit, len, cancels_itself, lambda _: "allow", lambda _: False, lambda _: Verdict("yes")],
+)
+def test_a_crash_or_junk_blocks_and_is_logged(function):
+    with capture_logs() as logs:
+        assert ask(function) == FAILED
+    assert "the call is blocked" in logs[0]["event"]
+
+
+def test_a_late_answer_does_not_count():
+    async def stubborn(call):
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            return Verdict("allow")
+
+    assert ask(stubborn, seconds=0.01) == FAILED
+
+
+def test_a_hung_function_blocks_its_calls_and_holds_few_threads():
+    release, started = threading.Event(), []
+
+    async def flood():
+        function = PolicyFunction(lambda call: started.append(call) or release.wait(30), 0.05, 2)
+        return await asyncio.gather(*map(function.ask, range(20)))
+
+    assert asyncio.run(flood()) == [FAILED] * 20
+    release.set()
+    assert len(started) <= 2
+
+
+def test_it_cannot_change_the_call():
+    request, tool = Request(id="1", tenant="a", tool="write", context={"x": [1]}), tools.find("write")
+    checked = tool.validate({"x": [1]})
+    call = Facts(request, tool, checked).proposal(ASK)
+    assert ask(lambda call: call.arguments["x"].clear() or call.context["x"].clear(), call) is None
+    assert request.context == checked.bound == checked.value == {"x": [1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("app.py", "module:attribute"), ("json:nope", "no attribute"), ("os:sep", "takes one argument")],
+)
+def test_a_wrong_name_stops_the_start(name, cause):
+    with pytest.raises(UsageError, match=cause):
+        load_function(Settings(policy_function=name))
