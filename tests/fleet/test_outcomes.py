@@ -134,7 +134,7 @@ def test_audit_entries_tell_who_asked_for_what_and_how_it_ended(served):
     shared = about | {"v": 1, "tenant": "acme", "id": call.id, "tool": "write", "effect": "write", "approver": None}
     shared |= {"arguments": {"value": 7}, "raw": '{"value":  7}', "authorization": "automatic", "error": None}
     assert (shared | {"status": "not_run", "duration_ms": None}).items() <= proposed.fields.items()
-    assert (shared | {"status": "success", "summary": "write succeeded"}).items() <= outcome.fields.items()
+    assert (shared | {"status": "success", "summary": "write succeeded: value=7"}).items() <= outcome.fields.items()
     assert outcome["duration_ms"] == served.reply(call)["duration_ms"]
     times = [before, *(datetime.fromisoformat(entry["time"]) for entry in (proposed, outcome)), datetime.now(UTC)]
     assert times == sorted(times)

@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from toolfleet.broker import Headers, Record
-from toolfleet_contracts import deadletter, jsontext
+from toolfleet.tools.redaction import REDACTED, Redaction
+from toolfleet.tools.secrets import Secrets
+from toolfleet_contracts import Request, deadletter, jsontext
 from toolfleet_contracts.identity import digest
 
 ID_LENGTH = 12
@@ -38,6 +40,7 @@ class Letter:
     record: Record = field(repr=False)
     headers: Headers = field(repr=False)
     """The original's own. Show these and `record` through `visible_payload` only."""
+    secrets: Secrets | None = None
 
     @classmethod
     def read(cls, record: Record) -> Self:
@@ -67,6 +70,7 @@ class Letter:
             truncated=deadletter.TRUNCATED in ours,
             record=record,
             headers=record.headers[:start],
+            secrets=Secrets.from_header(ours[deadletter.SECRET]) if deadletter.SECRET in ours else None,
         )
 
     @property
@@ -83,6 +87,8 @@ def visible_payload(letter: Letter) -> dict[str, Any]:
 
     The value is under `request` if it is JSON, else under `text`, or under `base64` if it is not UTF-8.
     """
+    if letter.secrets is not None:
+        return _without_secrets(letter, letter.secrets)
     value = letter.record.value or b""
     shown: dict[str, Any] = {
         "key": _text(letter.record.key),
@@ -96,6 +102,36 @@ def visible_payload(letter: Letter) -> dict[str, Any]:
         return shown | {"text": value.decode()}
     except UnicodeDecodeError:
         return shown | {"base64": b64encode(value).decode()}
+
+
+def _without_secrets(letter: Letter, secrets: Secrets) -> dict[str, Any]:
+    try:
+        fields = jsontext.loads(letter.record.value or b"")
+    except jsontext.JsonError:
+        fields = None
+    if not isinstance(fields, dict):
+        return {"key": REDACTED, "headers": [[name, REDACTED] for name, _ in letter.headers], "text": REDACTED}
+    sent = fields.get("arguments")
+    redaction = Redaction(secrets, sent if isinstance(sent, dict | str) else "")
+    readable = isinstance(sent, dict | str) and redaction.arguments is not None
+    # The arguments may be under a misspelt field, where their secrets cannot be told from the rest.
+    redaction.blind |= not readable or not fields.keys() <= Request.model_fields.keys()
+
+    def field(name: str, value: Any) -> Any:
+        if name == "arguments":
+            return redaction.arguments if readable else REDACTED
+        if name == "context" and isinstance(value, dict):
+            return redaction.context(value)
+        if name not in Request.model_fields or isinstance(value, dict | list):
+            return REDACTED
+        return redaction.prose(str(value)) if name in ("user_request", "context") and value is not None else value
+
+    key = _text(letter.record.key)
+    return {
+        "key": key if key in (None, letter.tenant) else redaction.prose(key or ""),
+        "headers": [[name, redaction.prose(_text(content) or "")] for name, content in letter.headers],
+        "request": {name: field(name, value) for name, value in fields.items()},
+    }
 
 
 def _text(data: bytes | None) -> str | None:

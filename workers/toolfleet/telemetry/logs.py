@@ -3,6 +3,8 @@
 import logging
 import sys
 from contextvars import ContextVar
+from typing import Protocol
+from weakref import WeakValueDictionary
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -11,6 +13,45 @@ from toolfleet.settings import Settings
 from toolfleet_contracts import Request
 
 current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
+_NOT_SEARCHED = frozenset(["time", "level", "tenant", "id", "tool", "_record", "_from_structlog"])
+
+
+class Redactor(Protocol):
+    def text(self, text: str) -> str: ...
+
+
+_current_redactor: ContextVar[Redactor | None] = ContextVar("current_redactor", default=None)
+_redactors_by_call: WeakValueDictionary[str, Redactor] = WeakValueDictionary()
+_open_redactors: WeakValueDictionary[int, Redactor] = WeakValueDictionary()
+
+
+def redact_with(request: Request, redactor: Redactor, *, everywhere: bool) -> None:
+    """Pass this call's lines through `redactor`. With `everywhere`, also lines of no call, for as long as it lives."""
+    _current_redactor.set(redactor)
+    _redactors_by_call[repr((request.tenant, request.id))] = redactor  # a subprocess's failure has no context
+    if everywhere:
+        _open_redactors[id(redactor)] = redactor
+
+
+def _redact(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    redactors: list[Redactor]
+    if own := _current_redactor.get():
+        redactors = [own]
+    elif (
+        _redactors_by_call or _open_redactors
+    ) and current_request.get() is None:  # such as a thread that a handler started
+        redactors = [redactor for ref in _open_redactors.valuerefs() if (redactor := ref())]
+        if named := _redactors_by_call.get(repr((event.get("tenant"), event.get("id")))):
+            redactors.append(named)
+    else:
+        return event
+    for name in event.keys() - _NOT_SEARCHED:
+        before = after = event[name] if isinstance(event[name], str) else repr(event[name])
+        for redactor in redactors:
+            after = redactor.text(after)
+        if after != before:
+            event[name] = after
+    return event
 
 
 def printable(text: str) -> str:
@@ -40,6 +81,7 @@ def configure_logging(settings: Settings) -> None:
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         _add_call,
         structlog.processors.format_exc_info,
+        _redact,
     ]
     render: list[Processor] = [structlog.processors.JSONRenderer()]
     if settings.log_format == "text" or (settings.log_format == "auto" and terminal):

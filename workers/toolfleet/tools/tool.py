@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, Required, TypedDict, get_args
 
 from toolfleet.tools.errors import DefinitionError
 from toolfleet.tools.exclusion import Exclusive, check_exclusive, exclusion_keys
 from toolfleet.tools.isolation.origin import Origin
+from toolfleet.tools.secrets import Secrets, find_secrets
 from toolfleet.tools.signature import Handler
 from toolfleet.tools.validation import Checked, Validator
 from toolfleet_contracts import Effect, Trust, jsontext
@@ -49,6 +50,8 @@ class Options(TypedDict, total=False):
     """Attempts running at once, across the fleet."""
     exclusive: Exclusive | None
     """Names of arguments, or a function of the arguments. A tenant's calls that share a value run one at a time."""
+    secret: str | Sequence[str] | None
+    """Arguments to keep out of audit entries, logs and listings: names, or paths such as "/card/number"."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False, weakref_slot=True)
@@ -70,6 +73,8 @@ class Tool:
     rate: float | None = None
     concurrency: int | None = None
     exclusive: Exclusive | None = None
+    secret: str | Sequence[str] | None = None
+    secrets: Secrets | None = field(init=False)
     handler: Handler
     validator: Validator
 
@@ -103,6 +108,7 @@ class Tool:
             raise DefinitionError(f"concurrency is {self.concurrency!r}; use a whole number, 1 or more")
         if self.exclusive is not None:
             check_exclusive(self.exclusive, self.input_schema)
+        self.secrets = find_secrets(self.secret, self.input_schema)
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
         if not isinstance(self.description, str):

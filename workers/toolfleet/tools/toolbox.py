@@ -12,6 +12,7 @@ from toolfleet.tools import signature
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError
 from toolfleet.tools.isolation.origin import Origin, Schema
+from toolfleet.tools.secrets import EVERYTHING, Secrets
 from toolfleet.tools.tool import RESERVED_PREFIX, Options, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -89,6 +90,12 @@ class Toolbox:
             failed.add_note(f"A shutdown hook then failed too: {error!r}")
         if failed is not None:
             raise failed
+
+    def _secrets_of(self, name: str) -> Secrets | None:
+        """What to hide of a call to `name`. One to no known tool may have been meant for any."""
+        if (tool := self._tools.get(name)) is not None:
+            return tool.secrets
+        return EVERYTHING if any(tool.secrets for tool in self._tools.values()) else None
 
     def _all(self) -> list[Tool]:
         return list(self._tools.values())

@@ -12,6 +12,7 @@ from toolfleet.ledger.limits import Limit
 from toolfleet.tools import ToolContext
 from toolfleet.tools.arguments import Arguments
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.redaction import Redaction
 from toolfleet.tools.runner import Attempt
 from toolfleet.tools.tool import Tool
 from toolfleet.tools.validation import Checked
@@ -42,6 +43,7 @@ class Delivery:
     limits: Sequence[Limit] = ()
     permit = ""
     route: tuple[str, int] = ("", 0)
+    redaction: Redaction | None = None
     audit_fields: dict[str, Any] | None = None
     attempt: Attempt | None = None
     dead_reason: Reason | None = None

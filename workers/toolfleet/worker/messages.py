@@ -4,18 +4,23 @@ They are built without the contracts' models, which cost more than the rest of a
 """
 
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import orjson
 
 from toolfleet.broker import Headers, Record
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.redaction import REDACTED
+from toolfleet.tools.secrets import Secrets
 from toolfleet.tools.tool import Tool
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Request, deadletter, jsontext
 
 _ENVELOPE_BYTES = 100
 _CUT_CHARACTERS = 1000
+_SUMMARY_PARTS = 4
+_PART_CHARACTERS = 60
 
 
 def envelope(call: Delivery) -> bytes:
@@ -45,7 +50,7 @@ def reply_headers(record: Record) -> Headers:
 
 def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> bytes:
     """The `proposed` entry, or with an outcome the `outcome` entry."""
-    fields = request_fields(call) | {
+    fields: dict[str, Any] = request_fields(call) | {
         "time": datetime.now(UTC),
         "authorization": call.authorization,
         "policy_reason": call.policy_reason,
@@ -59,7 +64,12 @@ def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> byte
         fields["replayed"] = call.replayed
         fields["duration_ms"] = outcome.duration_ms
         fields["effects"] = outcome.effects
-        fields["summary"] = outcome.summary or _summary(call, outcome)
+        fields["summary"] = outcome.summary
+    if call.redaction is not None:
+        for name in fields.keys() & {"policy_reason", "note", "effects", "summary"}:
+            fields[name] = call.redaction.value(fields[name])
+    if outcome is not None and not outcome.summary:
+        fields["summary"] = _summary(call, outcome, fields["effects"])
     entry = orjson.dumps(fields, option=orjson.OPT_UTC_Z)
     # The bulkiest go first. The request itself is whole in its own topic.
     for name in ("raw", "user_request", "session_id", "user_id", "effects", "arguments"):
@@ -99,21 +109,53 @@ def request_fields(call: Delivery) -> dict[str, Any]:
     }
     if repairs := (read.repairs if read else []) + (call.checked.repairs if call.checked else []):
         fields["repairs"] = repairs
+    if (redaction := call.redaction) is not None:
+        fields["arguments"] = orjson.Fragment(jsontext.dumps(redaction.arguments)) if read else None
+        fields["raw"] = fields["raw"] and REDACTED  # text can spell a value in more ways than a search can know
+        fields["user_request"] = request.user_request and redaction.prose(request.user_request)
     call.audit_fields = fields
     return fields
 
 
-def _summary(call: Delivery, outcome: Outcome) -> str:
+def _summary(call: Delivery, outcome: Outcome, effects: list[dict[str, Any]]) -> str:
+    """How it ended, then the first effects or else the first arguments. Both are redacted before they are cut."""
     name = call.request.tool or "the request"
     if outcome.status == "success":
-        return f"{name} succeeded"
-    if outcome.status == "unknown":
-        return f"{name} may or may not have taken effect"
-    return f"{name} {'did not run' if outcome.status == 'not_run' else 'failed'}: {outcome.error}"
+        line = f"{name} succeeded"
+    elif outcome.status == "unknown":
+        line = f"{name} may or may not have taken effect"
+    else:
+        line = f"{name} {'did not run' if outcome.status == 'not_run' else 'failed'} ({outcome.error})"
+    if effects:
+        count, parts = len(effects), [f"{e['type']} {e['resource']}" for e in effects[:_SUMMARY_PARTS]]
+    elif arguments := call.redaction.arguments if call.redaction else call.arguments and call.arguments.value:
+        count, parts = len(arguments), [f"{k}={_brief(v)}" for k, v in islice(arguments.items(), _SUMMARY_PARTS)]
+    else:
+        count, parts = 0, []
+    separator = ": "
+    for part in parts:
+        line += separator + (part if len(part) <= _PART_CHARACTERS else part[: _PART_CHARACTERS - 1] + "…")
+        separator = ", "
+    if count > _SUMMARY_PARTS:
+        line += f" and {count - _SUMMARY_PARTS} more"
+    return line if line.isprintable() else " ".join(line.split())
+
+
+def _brief(value: Any) -> str:
+    if type(value) is str:
+        return value[:_PART_CHARACTERS]
+    if type(value) is list:
+        return f"[{', '.join(map(_brief, value[:2]))}{', …' if len(value) > 2 else ''}]"
+    return "{…}" if type(value) is dict else jsontext.dumps(value).decode()
 
 
 def dead_letter_headers(
-    record: Record, request: Request | None, reason: deadletter.Reason, detail: str, tool: Tool | None = None
+    record: Record,
+    request: Request | None,
+    reason: deadletter.Reason,
+    detail: str,
+    tool: Tool | None = None,
+    secrets: Secrets | None = None,
 ) -> Headers:
     added = {
         deadletter.VERSION: "1",
@@ -127,4 +169,6 @@ def dead_letter_headers(
         added |= {deadletter.TENANT: request.tenant, deadletter.ID: request.id, deadletter.TOOL: request.tool}
     if tool is not None:
         added |= {deadletter.EFFECT: tool.effect, deadletter.IDEMPOTENT: str(tool.idempotent).lower()}
+    if secrets is not None:
+        added[deadletter.SECRET] = secrets.to_header()
     return [(name, text.encode()) for name, text in added.items() if text]

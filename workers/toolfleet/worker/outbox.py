@@ -8,8 +8,11 @@ import structlog
 from toolfleet.broker import Record, Topics
 from toolfleet.broker.writer import Ack, Rejection, Writer
 from toolfleet.settings import Settings
+from toolfleet.telemetry.logs import redact_with
 from toolfleet.telemetry.metrics import UNKNOWN_TOOL, Metrics
+from toolfleet.tools import Toolbox
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.redaction import Redaction
 from toolfleet.tools.tool import Tool
 from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
@@ -22,12 +25,20 @@ _CUT_BYTES = 16_000  # for a topic that is configured smaller than the limits ne
 
 
 class Outbox:
-    def __init__(self, writer: Writer, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, writer: Writer, settings: Settings, metrics: Metrics, toolbox: Toolbox) -> None:
+        self._secrets_of = toolbox._secrets_of
+        self._max_depth = settings.max_depth
         self._writer = writer
         self._topics = Topics(settings.namespace)
         self._audit_bytes = settings.max_request_bytes + _AUDIT_EXTRA_BYTES
         self._metrics = metrics
         self._complained: Rejection | None = None
+
+    def conceal(self, call: Delivery) -> None:
+        """Keep the call's secrets out of all that is written from here on. It must come before any of a tool's code."""
+        if (secrets := self._secrets_of(call.request.tool)) is not None:
+            redaction = call.redaction = Redaction(secrets, call.request.arguments, self._max_depth)
+            redact_with(call.request, redaction, everywhere=bool(secrets.shape) and not redaction.swamped)
 
     async def find_route(self, call: Delivery) -> Issue | None:
         """Set where the reply goes. If the request names no such place, say why, and use the default."""
@@ -80,13 +91,15 @@ class Outbox:
         if outcome.status == "unknown" and reason != "worker_killer":
             reason = "outcome_unknown"
         if reason:
-            await self.dead_letter(call.record, call.request, reason, outcome.detail or "", call.tool)
+            detail = call.redaction.text(outcome.detail or "") if call.redaction else outcome.detail or ""
+            await self.dead_letter(call.record, call.request, reason, detail, call.tool)
 
     async def dead_letter(
         self, record: Record, request: Request | None, reason: deadletter.Reason, detail: str, tool: Tool | None = None
     ) -> None:
         topic = self._topics.dead
-        added = messages.dead_letter_headers(record, request, reason, detail, tool)
+        secrets = self._secrets_of(request.tool if request else "")
+        added = messages.dead_letter_headers(record, request, reason, detail, tool, secrets)
 
         def send(cut: bool) -> Ack:
             partition = self._writer.partition_for(topic, (record.key or b"")[:256])

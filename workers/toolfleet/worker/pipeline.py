@@ -28,8 +28,11 @@ class Pipeline:
         """True once the final reply is in Kafka. False if the ledger has taken on the debt of it."""
         current_request.set(call.request)
         try:
+            self._outbox.conceal(call)
             misrouted = await self._outbox.find_route(call)
             refusal = await self._screening.refusal(call)
+            if call.redaction and call.policy_reason:  # approvers read it
+                call.policy_reason = call.redaction.text(call.policy_reason)
             if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran
                 refusal, call.permitted = _invalid(InvalidRequest([misrouted], None)), False
             if call.needs_ledger:

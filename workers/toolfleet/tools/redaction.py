@@ -1,0 +1,158 @@
+"""One call's arguments without their secrets, and any other text without echoes of them. No I/O."""
+
+import json
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.extract import extract_json
+from toolfleet.tools.secrets import ANY_KEY, Secrets, Shape, plain
+from toolfleet_contracts.jsontext import MAX_DEPTH, JsonError
+
+REDACTED = "[redacted]"
+_MOST_VALUES = 256
+_SHORT = 4
+_LONG_NUMBER = 6
+_GAP = "\ufdd0"  # no character, so one secret cannot be found in the mark that another left
+_WORD = re.compile(r"[^\W_]+")
+_NUMBER = re.compile(r"\d(?:[ -]?\d){5,}")
+_QUOTED_BY_PYDANTIC = re.compile(r"(?<=input_value=).*")  # it cuts the middle out of a long value
+
+
+class Redaction:
+    """Whatever shows a call to anyone but its tool and its caller goes through `arguments`, `text` or `value`."""
+
+    def __init__(self, secrets: Secrets, sent: dict[str, Any] | str, max_depth: int = MAX_DEPTH) -> None:
+        self.secrets = secrets
+        self._values: set[str] = set()
+        self._read = read_arguments(sent, max_depth).value
+        self.blind = self._read is None
+        """Part of the arguments could not be read, so there may be secrets whose values are not known."""
+        self._masked = self._mask(self._read, secrets.shape, max_depth)
+        self.swamped = len(self._values) > _MOST_VALUES
+        """There are too many values to search for, so every text is hidden whole."""
+
+    @cached_property
+    def arguments(self) -> dict[str, Any] | None:
+        shown: dict[str, Any] | None = self.value(self._masked)
+        return shown
+
+    def text(self, text: str) -> str:
+        """The text without the secret values, as they were sent or as Python, JSON or a URL would write them."""
+        if self.swamped:
+            return text and REDACTED
+        forms, words, numbers = self._sought
+        before = text
+        if "input_value=" in text:
+            text = _QUOTED_BY_PYDANTIC.sub(_GAP, text)
+        for form in forms:
+            text = text.replace(form, _GAP)
+        if text.endswith("…"):  # it was cut short, perhaps in the middle of a secret
+            text = _without_beginning(text[:-1], forms) + "…"
+        if words:
+            text = _WORD.sub(lambda found: _GAP if found[0] in words else found[0], text)
+        if numbers:
+            text = _NUMBER.sub(lambda found: _GAP if any(n in _digits(found[0]) for n in numbers) else found[0], text)
+        return before if text == before else text.replace(_GAP, REDACTED)
+
+    def prose(self, text: str) -> str:
+        """For text that the arguments were made from, which may hold a secret that they hold only in part."""
+        return text and REDACTED if self.blind else self.text(text)
+
+    def value(self, value: Any) -> Any:
+        """A JSON value, with `text` applied throughout."""
+        if isinstance(value, str):
+            return value if value == REDACTED else self.text(value)
+        if isinstance(value, dict):
+            return {self._key(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        if type(value) is int and abs(value) >= 10 ** (_LONG_NUMBER - 1) and str(value) in self._values:
+            return REDACTED
+        return value
+
+    def context(self, value: Any) -> Any:
+        """An object that came with the arguments, and may have keys of the same names."""
+        return REDACTED if self.blind else self.value(self._mask(value, False, MAX_DEPTH))
+
+    def _key(self, key: str) -> str:
+        # A key is hidden only for a long value: `type` and `resource` must outlive the password "e".
+        return REDACTED if len(key) > len("reversible") and key in self._values else key
+
+    def _mask(self, value: Any, shape: Shape, room: int) -> Any:
+        if value is None:
+            return None
+        if shape is True or room < 0:
+            return self._hide(value, room)
+        if isinstance(value, list):
+            return [self._mask(item, shape, room - 1) for item in value]
+        if isinstance(value, dict):
+            return {key: self._mask(item, self._below(shape, key), room - 1) for key, item in value.items()}
+        if isinstance(value, str) and (shape is not False or self.secrets.mention.search(value)):
+            with suppress(JsonError):  # an object that was sent as a string
+                if isinstance(inner := extract_json(value, room)[0], dict | list | str):
+                    return self._mask(inner, shape, room - 1)
+            self.blind = True
+            return self._hide(value, room)
+        return value if shape is False else self._hide(value, room)
+
+    def _below(self, shape: Shape, key: str) -> Shape:
+        # A key that the schema does not declare may be a secret's, misspelt.
+        below = shape.get(key, shape.get(ANY_KEY, True)) if isinstance(shape, dict) else False
+        return below if isinstance(below, dict) else below is not False or plain(key) in self.secrets.names
+
+    def _hide(self, value: Any, room: int) -> str:
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._hide(item, room - 1)
+        elif value is not None and not isinstance(value, bool):
+            self._values.add(str(value))
+            if isinstance(value, str) and room > 0 and '"' in value:
+                try:
+                    self._hide(extract_json(value, room)[0], room - 1)
+                except JsonError:
+                    self.blind |= value.lstrip().startswith(("{", "[", "`"))
+        return REDACTED
+
+    @cached_property
+    def _sought(self) -> tuple[list[str], set[str], set[str]]:
+        """Texts, longest first; short values, sought as whole words; and long numbers, however they are grouped."""
+        forms: set[str] = set()
+        words, numbers = set(), set()
+        for value in self._values:
+            if len(value) < _SHORT and value.isalnum():
+                words.add(value)
+            elif value.strip():
+                forms |= _forms(value)
+            if _NUMBER.fullmatch(value):
+                numbers.add(_digits(value))
+        return sorted(forms, key=len, reverse=True), words, numbers
+
+
+def _forms(value: str) -> set[str]:
+    forms = {value, value.lower(), value.upper()}
+    if value.isascii() and value.isalnum():
+        return forms
+    forms |= {" ".join(value.split()), quote(value), quote(value, safe=""), quote_plus(value)}
+    once = {json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
+    once |= {repr(value + '"')[1:-2], repr(value.encode())[2:-1]}
+    twice = {escape(form)[1:-1] for form in once for escape in (json.dumps, repr)}
+    lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= 2 * _SHORT]
+    return forms | once | twice | set(lines[:_MOST_VALUES])
+
+
+def _without_beginning(text: str, forms: list[str]) -> str:
+    cut = len(text)
+    for form in forms:
+        start = text.find(form[:_SHORT], max(len(text) - len(form), 0))
+        while start >= 0 and not form.startswith(text[start:]):
+            start = text.find(form[:_SHORT], start + 1)
+        cut = min(cut, start) if start >= 0 else cut
+    return text if cut == len(text) else text[:cut] + _GAP
+
+
+def _digits(text: str) -> str:
+    return text.replace(" ", "").replace("-", "")
