@@ -84,6 +84,11 @@ def test_echoes(password, text, shown):
     assert Redaction(secrets(secret="password"), {"password": password}).text(text) == shown
 
 
+def test_a_call_with_too_much_to_search_is_hidden_whole():
+    sent = {"password": [f"key-{n}" for n in range(100)], "note": ["harmless"] * 1000}
+    assert set(Redaction(secrets(secret="password"), sent).arguments["note"]) == {REDACTED}
+
+
 def test_operators_actions_read_as_sentences():
     resolved = entry("resolve", "ann", "acme", "1", "pay", attempt=1, applied=False, note="not in the bank")
     assert describe(resolved) == "ann resolved attempt 1 as not applied: not in the bank"

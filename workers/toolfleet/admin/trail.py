@@ -120,6 +120,10 @@ class _TenantTail(Tail):
 
     async def _first_offsets(self) -> dict[Partition, int]:
         self.starts = await super()._first_offsets()
+        if self._start != "beginning" and self.starts == self.ends != self.beginnings:
+            self._start = 0  # the embedded broker finds nothing by time, not even from the very first
+            if await super()._first_offsets() != self.beginnings:
+                self.starts = self.beginnings
         if self._tenant is not None:
             # Adding partitions moves a tenant. One with a record from before the start was there all along.
             old = [where.partition for where, start in self.starts.items() if start > self.beginnings[where]]

@@ -14,6 +14,8 @@ from toolfleet_contracts.jsontext import MAX_DEPTH, JsonError
 
 REDACTED = "[redacted]"
 _MOST_VALUES = 256
+_MOST_SEARCHES = 50_000
+_LONGEST_CUT = 4000
 _SHORT = 4
 _LONG_NUMBER = 6
 _GAP = "\ufdd0"  # no character, so one secret cannot be found in the mark that another left
@@ -31,8 +33,10 @@ class Redaction:
         self._read = read_arguments(sent, max_depth).value
         self.blind = self._read is None
         """Part of the arguments could not be read, so there may be secrets whose values are not known."""
+        self._texts = 0
         self._masked = self._mask(self._read, secrets.shape, max_depth)
-        self.swamped = len(self._values) > _MOST_VALUES
+        lines = sum(1 + value.count("\n") for value in self._values)
+        self.swamped = lines > _MOST_VALUES or lines * self._texts > _MOST_SEARCHES
         """There are too many values to search for, so every text is hidden whole."""
 
     @cached_property
@@ -50,7 +54,7 @@ class Redaction:
             text = _QUOTED_BY_PYDANTIC.sub(_GAP, text)
         for form in forms:
             text = text.replace(form, _GAP)
-        if text.endswith("…"):  # it was cut short, perhaps in the middle of a secret
+        if text.endswith("…") and len(text) <= _LONGEST_CUT:  # it may have been cut in the middle of a secret
             text = _without_beginning(text[:-1], forms) + "…"
         if words:
             text = _WORD.sub(lambda found: _GAP if found[0] in words else found[0], text)
@@ -97,6 +101,7 @@ class Redaction:
                     return self._mask(inner, shape, room - 1)
             self.blind = True
             return self._hide(value, room)
+        self._texts += isinstance(value, str)
         return value if shape is False else self._hide(value, room)
 
     def _below(self, shape: Shape, key: str) -> Shape:
