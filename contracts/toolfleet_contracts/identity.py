@@ -8,7 +8,10 @@ from urllib.parse import quote
 from toolfleet_contracts.words import MAX_NAME_LENGTH
 
 # The standard library's encoder, because its floats are Python's own repr, which no upgrade respells.
-_canonical_text = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+# It is json.dumps(sort_keys=True, separators=(",", ":")), built once instead of for each call.
+_canonical = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, True
+)
 
 
 def digest(text: str) -> str:
@@ -22,14 +25,15 @@ def call_key(tenant: str, id: str) -> str:
 
 def fingerprint(tool: str, arguments: dict[str, Any] | str, user_id: str | None, context: dict[str, Any] | None) -> str:
     """What a call asks for, whatever the key order, spacing or spelling of its numbers."""
-    return digest(_canonical_text([tool, _whole_numbers(arguments), user_id, _whole_numbers(context) or None]))
+    asked = [tool, _whole_numbers(arguments), user_id, _whole_numbers(context) if context else None]
+    return digest("".join(_canonical(asked, 0)))
 
 
 def _whole_numbers(value: Any) -> Any:
     # A caller in JavaScript resends 1.0 as 1.
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) is str else _whole_numbers(item) for key, item in value.items()}
+        return {key: item if type(item) in (str, int) else _whole_numbers(item) for key, item in value.items()}
     if kind is list:
         return [_whole_numbers(item) for item in value]
     return int(value) if kind is float and value.is_integer() else value

@@ -114,12 +114,16 @@ class Writer:
             task = self._loop.create_task(self._drain(topic, partition, lane))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        elif lane and lane[-1][0].append(timestamp=timestamp, key=key, value=value, headers=list(headers)):
-            return lane[-1][1]
+        elif lane:
+            batch, ack = lane[-1]
+            # Past BatchBuilder's own append, whose wrapping costs more than the encoding.
+            if batch._builder.append(batch._relative_offset, timestamp, key, value, list(headers)):
+                batch._relative_offset += 1
+                return ack
         # A record that came compressed may fit no topic as it is.
         batch = BatchBuilder(_BATCH_BYTES, _ZSTD if value and len(value) > _BATCH_BYTES else 0)
         batch.append(timestamp=timestamp, key=key, value=value, headers=list(headers))
-        ack: Ack = self._loop.create_future()
+        ack = self._loop.create_future()
         lane.append((batch, ack))
         return ack
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
+from toolfleet.tools.alarms import Alarms
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.ending import Cancelled, Crashed, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
 from toolfleet.tools.errors import ToolError
@@ -42,6 +43,7 @@ class Runner:
         self._grace = grace
         self._live: set[_Run[Any]] = set()  # also keeps their tasks from being collected
         self._stuck: dict[str, dict[_Run[Any], float]] = {}  # by tool, oldest first
+        self._alarms: Alarms[_Run[Any]] = Alarms(_Run._time_out)
         self._closed = False
 
     @cached_property
@@ -119,6 +121,7 @@ class _Run(Generic[T]):
     """One start of a user's function. Every method runs on the event loop."""
 
     __slots__ = (
+        "_alarm",
         "_began",
         "_ctx",
         "_errand",
@@ -128,7 +131,6 @@ class _Run(Generic[T]):
         "_started",
         "_task",
         "_timeout",
-        "_timer",
         "_tool",
         "late",
         "outcome",
@@ -144,7 +146,7 @@ class _Run(Generic[T]):
         self._began = time.monotonic()
         self._started = False
         self._interruption: Ending | None = None
-        self._timer: asyncio.TimerHandle | None = None  # set for as long as `outcome` is open
+        self._alarm: int | None = None  # set for as long as `outcome` is open
         self._task: asyncio.Task[None] | None = None
         self._job: Job | None = None
         self._errand: Errand | None = None
@@ -166,7 +168,7 @@ class _Run(Generic[T]):
             return False
         self._ctx._ends = self._began + self._timeout
         self._runner._live.add(self)
-        self._timer = self._runner._loop.call_later(self._timeout, self._time_out)
+        self._alarm = self._runner._alarms.set(self, self._ctx._ends)
         return True
 
     def _launch(self, handler: Handler, bound: Any) -> None:
@@ -211,10 +213,10 @@ class _Run(Generic[T]):
         self._interrupt(partial(TimedOut, self._timeout))
 
     def _interrupt(self, how: Callable[[bool], Ending]) -> None:
-        if self._timer is None:
+        if self._alarm is None:
             return
-        self._timer.cancel()
-        self._timer = None
+        self._runner._alarms.clear(self, self._alarm)
+        self._alarm = None
         if self._errand is not None:
             started = self._runner._pools.abandon(self._tool, self._errand)
         else:
@@ -233,9 +235,9 @@ class _Run(Generic[T]):
 
     def _ended(self, ending: Ending) -> None:
         self._runner._live.discard(self)
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        if self._alarm is not None:
+            self._runner._alarms.clear(self, self._alarm)
+            self._alarm = None
             self._resolve(self.outcome, ending)
         elif self.late is not None and self._interruption is not None:
             stuck = self._runner._stuck[self._tool.name]

@@ -39,7 +39,7 @@ class Intake:
         self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self.overflow = Overflow(writer, Topics(settings.namespace).overflow, self._moved)
         self.calls: dict[Delivery, Source | None] = {}
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.tasks: dict[object, asyncio.Task[None]] = {}
         self._room = Room(settings.concurrency, settings.max_open_bytes)
         self._floods = Floods(self._room, settings.concurrency, self.overflow.topic)
         self._pipeline = pipeline
@@ -61,14 +61,13 @@ class Intake:
         """Have a delivery that came from no partition counted, cancelled and drained with the rest."""
 
         def ended(task: asyncio.Task[None]) -> None:
-            self.tasks.discard(task)
-            del self.calls[call]
+            del self.tasks[work], self.calls[call]
             if not task.cancelled() and (error := task.exception()):
                 self._fail(error)
 
         call.cancelled = self._cancellations.covers(call)
         self.calls[call] = None
-        self.tasks.add(task := asyncio.create_task(work))
+        task = self.tasks[work] = asyncio.create_task(work)
         task.add_done_callback(ended)
 
     async def run(self) -> None:
@@ -137,7 +136,7 @@ class Intake:
             self.calls[call] = source
             work = self._pipeline.serve(call)
         self._room.add(flow, size)
-        self.tasks.add(self._loop.create_task(self._see_through(work, call, source, offset, flow, size)))
+        self.tasks[work] = self._loop.create_task(self._see_through(work, call, source, offset, flow, size))
 
     async def _see_through(
         self,
@@ -148,7 +147,6 @@ class Intake:
         flow: Flow,
         size: int,
     ) -> None:
-        task = asyncio.current_task()
         try:
             await work
             source.offsets.finish(offset)
@@ -158,7 +156,7 @@ class Intake:
             self._fail(error)
         finally:
             self._room.remove(flow, size)
-            self.tasks.discard(task)
+            del self.tasks[work]
             self.calls.pop(call, None)  # type: ignore[arg-type]
             self._wake.set()
 

@@ -184,7 +184,7 @@ class Worker:
         intake.close()
         log.info("draining", open=len(intake.tasks))
         if intake.tasks:
-            finished = asyncio.ensure_future(asyncio.wait(intake.tasks))
+            finished = asyncio.ensure_future(asyncio.wait(list(intake.tasks.values())))
             hurried = asyncio.ensure_future(self._hurried.wait())
             either: list[asyncio.Future[Any]] = [finished, hurried]
             await asyncio.wait(either, timeout=self._settings.drain_seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -194,10 +194,14 @@ class Worker:
             log.warning("the drain is over; cutting calls short", open=len(intake.tasks))
             for call in intake.calls:
                 call.evict()
-        last_words: list[asyncio.Future[Any]] = [*intake.tasks, *self._effects.late, *intake.overflow.unconfirmed]
+        last_words: list[asyncio.Future[Any]] = [
+            *intake.tasks.values(),
+            *self._effects.late,
+            *intake.overflow.unconfirmed,
+        ]
         if last_words:
             await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
-        if unfinished := intake.tasks | self._effects.late:
+        if unfinished := [*intake.tasks.values(), *self._effects.late]:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=1)
