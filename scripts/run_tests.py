@@ -12,6 +12,8 @@ from pathlib import Path
 
 from scripts.stack import Stack, Unavailable
 
+_FAILED, _NONE_SELECTED = 1, 5  # of pytest's exit codes
+
 
 @contextlib.contextmanager
 def servers(fallback: bool) -> Iterator[dict[str, str]]:
@@ -40,6 +42,18 @@ def servers(fallback: bool) -> Iterator[dict[str, str]]:
             stack.down()
 
 
+def run_pytest(arguments: list[str], environment: dict[str, str]) -> int:
+    with subprocess.Popen([sys.executable, "-m", "pytest", "-ra", *arguments], env=environment) as pytest:
+        try:
+            return pytest.wait()
+        except KeyboardInterrupt:
+            # A terminal signals pytest too. Either way, let it end its own private servers.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return pytest.wait(5)
+            pytest.send_signal(signal.SIGINT)
+            return pytest.wait()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.", allow_abbrev=False)
     parser.add_argument("--no-fallback", action="store_true", help="fail where real servers cannot be had")
@@ -49,16 +63,13 @@ def main() -> int:
     inherited = {name: value for name, value in os.environ.items() if name not in ("TEST_NO_KAFKA", "TEST_STACK")}
     with servers(fallback=not options.no_fallback) as variables:
         # More workers than cores, since the tests mostly wait.
-        command = [sys.executable, "-m", "pytest", "-n", "3", "--dist", "worksteal", "-ra", *for_pytest]
-        with subprocess.Popen(command, env=inherited | variables) as pytest:
-            try:
-                return pytest.wait()
-            except KeyboardInterrupt:
-                # A terminal signals pytest too. Either way, let it end its own private servers.
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    return pytest.wait(5)
-                pytest.send_signal(signal.SIGINT)
-                return pytest.wait()
+        together = ["-m", "not alone", "-n", "3", "--dist", "worksteal"]
+        codes = []
+        for selection in (["-m", "alone"], together):
+            codes.append(run_pytest([*selection, *for_pytest], inherited | variables))
+            if codes[-1] not in (0, _FAILED, _NONE_SELECTED):
+                break
+        return max((code for code in codes if code != _NONE_SELECTED), key=abs, default=_NONE_SELECTED)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_kafka: needs real servers; the embedded pair cannot serve it")
+    config.addinivalue_line("markers", "alone: run with nothing beside it, since starving it is a fault of its own")
     # A developer's own settings must neither change a test nor aim it at their servers.
     for name in [name for name in os.environ if name.startswith("TOOLFLEET_") and name != "TOOLFLEET_CORPUS"]:
         del os.environ[name]

@@ -4,6 +4,7 @@ from tests.chaos.faults import FAULTS
 from tests.chaos.run import run
 
 
+@pytest.mark.alone
 @pytest.mark.real_kafka
 @pytest.mark.timeout(420)
 def test_the_promises_hold_through_every_kind_of_fault(tmp_path):

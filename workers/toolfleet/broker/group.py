@@ -146,16 +146,19 @@ class Group:
         try:
             async with asyncio.timeout(_REQUEST_SECONDS), self._committing:
                 commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
-                # A member that was thrown out has no generation, and Kafka would let it overwrite an operator's reset.
-                if commits and self._consumer._coordinator.generation > 0:
+                if commits:
                     # Offsets are deleted with their topic: the only sign of a new one that has passed our position.
-                    found = await self._consumer._coordinator.fetch_committed_offsets(
-                        [TopicPartition(*p) for p in commits]
-                    )
+                    coordinator = self._consumer._coordinator
+                    found = await coordinator.fetch_committed_offsets([TopicPartition(*p) for p in commits])
                     if (self._stored & commits.keys()) - found.keys():
                         self._offsets_gone = True
                         return
-                    await self._consumer.commit({TopicPartition(*p): OffsetAndMetadata(*c) for p, c in commits.items()})
+                    # Thrown out, a member has no generation, and Kafka would let it overwrite an operator's reset.
+                    if coordinator.generation <= 0:
+                        return
+                    # One try: the consumer's own commit() goes on in the background, even into a later generation.
+                    offsets = {TopicPartition(*p): OffsetAndMetadata(*commit) for p, commit in commits.items()}
+                    await coordinator._do_commit_offsets(None, offsets)
                     self._stored.update(commits)
                     self._member.committed(commits)
         except connection.FAILURES as error:

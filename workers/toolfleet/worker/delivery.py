@@ -42,6 +42,7 @@ class Delivery:
     policy_reason: str | None = None
     limits: Sequence[Limit] = ()
     permit = ""
+    envelope = b""
     route: tuple[str, int] = ("", 0)
     redaction: Redaction | None = None
     audit_fields: dict[str, Any] | None = None

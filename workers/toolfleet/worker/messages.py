@@ -24,11 +24,20 @@ _PART_CHARACTERS = 60
 
 
 def envelope(call: Delivery) -> bytes:
-    request = call.request
-    fields = {"v": 1, "id": request.id, "request_id": call.request_id, "tenant": request.tenant, "tool": request.tool}
-    if request.call_id is not None:
-        fields["call_id"] = request.call_id
-    return orjson.dumps(fields)
+    """The start of each of its replies."""
+    if not call.envelope:
+        request = call.request
+        fields = {
+            "v": 1,
+            "id": request.id,
+            "request_id": call.request_id,
+            "tenant": request.tenant,
+            "tool": request.tool,
+        }
+        if request.call_id is not None:
+            fields["call_id"] = request.call_id
+        call.envelope = orjson.dumps(fields)[:-1]
+    return call.envelope
 
 
 def room_for_result(call: Delivery, max_reply_bytes: int) -> int:
@@ -37,7 +46,7 @@ def room_for_result(call: Delivery, max_reply_bytes: int) -> int:
 
 def reply(call: Delivery, outcome: Outcome, *, final: bool) -> bytes:
     return b'%b,"final":%b,"replayed":%b,%b' % (
-        envelope(call)[:-1],
+        envelope(call),
         b"true" if final else b"false",
         b"true" if call.replayed else b"false",
         outcome.body[1:],
@@ -71,13 +80,15 @@ def audit_entry(call: Delivery, outcome: Outcome | None, max_bytes: int) -> byte
     if outcome is not None and not outcome.summary:
         fields["summary"] = _summary(call, outcome, fields["effects"])
     entry = orjson.dumps(fields, option=orjson.OPT_UTC_Z)
+    if len(entry) <= max_bytes:
+        return entry
     # The bulkiest go first. The request itself is whole in its own topic.
     for name in ("raw", "user_request", "session_id", "user_id", "effects", "arguments"):
-        if len(entry) <= max_bytes:
-            break
         value = fields[name]
         fields[name] = value[:_CUT_CHARACTERS] if isinstance(value, str) else [] if name == "effects" else None
         entry = orjson.dumps(fields | {"truncated": True}, option=orjson.OPT_UTC_Z)
+        if len(entry) <= max_bytes:
+            break
     return entry
 
 

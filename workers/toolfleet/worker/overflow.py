@@ -5,7 +5,7 @@ from collections.abc import Callable
 import orjson
 import structlog
 
-from toolfleet.broker import Record
+from toolfleet.broker import Headers, Record
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.worker.room import NO_FLOW, Flow
 from toolfleet.worker.source import Source
@@ -26,6 +26,11 @@ def flow_of(record: Record) -> Flow:
     except (ValueError, LookupError, TypeError):
         return NO_FLOW
     return (tenant, tool) if type(tenant) is str and type(tool) is str else NO_FLOW
+
+
+def headers_for_copy(record: Record) -> Headers:
+    origin = f"1 {record.topic} {record.partition} {record.offset} {record.timestamp}"
+    return *record.headers, (_ORIGIN, origin.encode())
 
 
 def original_of(record: Record) -> Record:
@@ -63,8 +68,7 @@ class Overflow:
             partition, headers = record.partition, record.headers
         else:
             partition = self._sent // _RUN % (self._writer.partitions(self.topic) or 1)
-            origin = f"1 {record.topic} {record.partition} {record.offset} {record.timestamp}"
-            headers = (*record.headers, (_ORIGIN, origin.encode()))
+            headers = headers_for_copy(record)
             self._sent += 1
         ack = self._writer.send(self.topic, partition, record.key, record.value, headers)
         if (batch := self.unconfirmed.get(ack)) is None:
