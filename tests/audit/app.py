@@ -33,6 +33,7 @@ def login(user: str, password: str = "", cards: list[Card] | None = None, then: 
 
 @tools.tool(effect="read", isolation="process", processes=1)
 def isolated(token: SecretStr):
+    logging.warning("in a subprocess: %s", token.get_secret_value())
     raise RuntimeError(f"refused {token.get_secret_value()}")
 
 

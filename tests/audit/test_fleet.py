@@ -75,9 +75,12 @@ async def test_a_secret_is_in_no_entry_log_approval_or_listing(served):
         "audit command": printed(served, "audit", "--json"),
         "dlq list": printed(served, "dlq", "list", "--json"),
         "dlq show": printed(served, "dlq", "show", next(x.id for x in letters if x.call == calls[3].id)),
+        "calls show": printed(served, "calls", "show", calls[3].id, "--tenant", "acme"),
+        "standard error": (served.folder / "worker-0.log").read_text(),
         "approval": served.redis.mget(served.redis.scan_iter(f"{served.namespace}:*:ask", 10_000)),
     }
     assert all(places.values())
+    assert "in a subprocess: [redacted]" in places["standard error"]
     assert {name: shown for name, shown in places.items() if CANARY in str(shown)} == {}
 
 

@@ -3,14 +3,16 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.extract import extract_json
+from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.secrets import ANY_KEY, Secrets, Shape, plain
-from toolfleet_contracts.jsontext import MAX_DEPTH, JsonError
+from toolfleet_contracts.jsontext import MAX_DEPTH, JsonError, dumps, loads
 
 REDACTED = "[redacted]"
 _MOST_VALUES = 256
@@ -81,6 +83,15 @@ class Redaction:
     def context(self, value: Any) -> Any:
         """An object that came with the arguments, and may have keys of the same names."""
         return REDACTED if self.blind else self.value(self._mask(value, False, MAX_DEPTH))
+
+    def outcome(self, outcome: Outcome) -> Outcome:
+        """The ledger keeps outcomes and operators read them there, so only a result's content may hold a secret."""
+        if outcome.error is None and not (outcome.summary or outcome.effects):
+            return outcome
+        body = loads(outcome.body, 2 * MAX_DEPTH)
+        said = {name: self.value(body[name]) for name in ("detail", "issues", "summary", "effects") if name in body}
+        attributes = {name: value for name, value in said.items() if name != "issues"}
+        return replace(outcome, body=dumps(body | said), **attributes)
 
     def _key(self, key: str) -> str:
         # A key is hidden only for a long value: `type` and `resource` must outlive the password "e".

@@ -85,7 +85,7 @@ class Attempts:
         call.attempt = self._runner.start(tool, call.checked, call.context(number), timeout, room)
         outcome = await call.attempt.outcome
         self._metrics.duration.observe((outcome.duration_ms or 0) / 1000, tool.name)
-        return outcome
+        return call.redaction.outcome(outcome) if call.redaction else outcome
 
     def delay_after(self, call: Delivery, tool: Tool, outcome: Outcome, attempts: int) -> float | None:
         """Seconds until the next attempt. None makes the outcome final, and marks it for a dead letter if need be."""

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import inspect
+import logging
 import os
 import resource
 import signal
@@ -21,6 +22,7 @@ from toolfleet.tools.isolation.messages import Call, Failed, Ready, Setup, Start
 from toolfleet.tools.isolation.origin import Address
 from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.redaction import Redaction
 from toolfleet.tools.threads import Job, Threads
 
 _BACKSTOP_SECONDS = 2
@@ -50,10 +52,12 @@ async def _serve(channel: socket.socket) -> None:
             await writer.drain()
             return
         writer.write(encode(Ready()))
-        threads = Threads(1)
+        threads, make_record = Threads(1), logging.getLogRecordFactory()
         while isinstance(call := await receive(reader), Call):
             # The worker kills us on time. If it is frozen, the kernel does.
             signal.setitimer(signal.ITIMER_REAL, min(call.ctx.remaining + _BACKSTOP_SECONDS, 1e8))
+            if setup.secrets is not None:
+                logging.setLogRecordFactory(partial(_redacted, make_record, Redaction(setup.secrets, call.arguments)))
             checked = parts.validator.validate(call.arguments, sys.maxsize)
             answer: Outcome | Failed
             if checked.issues:
@@ -66,6 +70,17 @@ async def _serve(channel: socket.socket) -> None:
             signal.setitimer(signal.ITIMER_REAL, 0)
             writer.write(encode(answer))
             await writer.drain()
+
+
+def _redacted(make_record: Any, redaction: Redaction, *args: Any, **options: Any) -> logging.LogRecord:
+    record: logging.LogRecord = make_record(*args, **options)
+    try:
+        text = logging.Formatter().format(record)  # with its traceback
+    except (TypeError, ValueError, KeyError):  # the arguments do not fit the message
+        text = str(record.msg)
+    record.msg = record.message = redaction.text(text)
+    record.args = record.exc_info = record.exc_text = record.stack_info = None
+    return record
 
 
 async def _prepare(setup: Setup, stack: AsyncExitStack) -> signature.Parts:

@@ -9,6 +9,7 @@ from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import Kind
 from toolfleet.tools.isolation.origin import Directions
 from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.secrets import Secrets
 from toolfleet_contracts import Trust
 
 
@@ -18,6 +19,7 @@ class Setup:
     path: list[str]
     trust: Trust
     memory_mb: int | None
+    secrets: Secrets | None
 
 
 @dataclass(slots=True)

@@ -139,7 +139,7 @@ class Pool:
     async def _start(self, process: Process) -> str | None:
         """None once it is ready, or else the reason, which is empty if it died without giving one."""
         await process.connect()
-        process.send(Setup(self._directions, sys.path, self._tool.trust, self._tool.memory_mb))
+        process.send(Setup(self._directions, sys.path, self._tool.trust, self._tool.memory_mb, self._tool.secrets))
         try:
             async with asyncio.timeout(_START_SECONDS):
                 message = await process.receive()
