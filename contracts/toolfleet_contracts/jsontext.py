@@ -1,12 +1,15 @@
 """JSON text to values and back, with no value changed on the way."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import pydantic_core
 
 MAX_DEPTH = 64
+_SHORT = 200  # characters: with an exponent below 100, too few for the digits of a float that overflows
+_LONG_EXPONENT = re.compile(r"[eE]\+?\d{3}")
 
 
 class JsonError(ValueError):
@@ -30,7 +33,9 @@ def loads(text: bytes | str, max_depth: int = MAX_DEPTH) -> Any:
         if "recursion limit" in str(error):
             raise TooDeep(max_depth) from None
         raise JsonError(f"is not valid JSON: {error}") from None
-    _check((value,), max_depth, max_depth)
+    # Short text with few brackets and no huge number needs no walk, and that is most requests.
+    if len(text) > _SHORT or text.count("{") + text.count("[") > max_depth or _LONG_EXPONENT.search(text):
+        _check((value,), max_depth, max_depth)
     return value
 
 

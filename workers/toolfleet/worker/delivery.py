@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolfleet.broker import Record
@@ -28,39 +29,43 @@ class Abandoned(Exception):
     """This worker will not answer. The offset stays open, so the partition's next owner will."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Delivery:
-    # Defaults stand on the class, so that a call pays only for what it sets.
+    record: Record
+    request: Request
+    request_id: str = field(init=False)
+    key: bytes = field(init=False)
+    sent_at: int = field(init=False)
     tool: Tool | None = None
     arguments: Arguments | None = None
     checked: Checked | None = None
-    permitted = False
+    permitted: bool = False
     needs: Level | None = None
     """Whose approval the policy asks for."""
     decision: Decision | None = None
-    resumed = False
+    resumed: bool = False
     """It comes from the ledger, where it waited for a person, and not from a partition."""
     policy_reason: str | None = None
     limits: Sequence[Limit] = ()
-    permit = ""
-    envelope = b""
+    permit: str = ""
+    envelope: bytes = b""
     route: tuple[str, int] = ("", 0)
     redaction: Redaction | None = None
     audit_fields: dict[str, Any] | None = None
     attempt: Attempt | None = None
     dead_reason: Reason | None = None
-    replayed = False
-    suspect = False
+    replayed: bool = False
+    suspect: bool = False
     """It was in the partition before this worker was, so it may be what killed the last owner."""
-    cancelled = False
-    abandoned = False
+    cancelled: bool = False
+    abandoned: bool = False
     """No new attempt may start here."""
-    evicted = False
+    evicted: bool = False
     """The drain is over, and its attempt was cut short."""
     _waiter: asyncio.Future[bool] | None = None
 
-    def __init__(self, record: Record, request: Request) -> None:
-        self.record = record
-        self.request = request
+    def __post_init__(self) -> None:
+        record, request = self.record, self.request
         self.request_id = request.request_id or request.id
         self.key = request.tenant.encode()
         self.sent_at = record.timestamp if record.timestamp >= 0 else int(time.time() * 1000)
