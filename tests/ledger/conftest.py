@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 from redis import Redis
 
+from toolfleet.ledger.approvals import Parked, parking
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
@@ -23,6 +24,7 @@ class Bench:
         self.store = store
         self.redis = redis
         self.ledger = Ledger(store)
+        self.parked = Parked(store)
         self.key = None
         self.written = set()
 
@@ -33,7 +35,10 @@ class Bench:
         self.key = self.ticket("any").key
         shard = self.key[: self.key.index("}") + 2]
         self.marker, self.index = f"{shard}marker", f"{shard}unknown"
+        self.shard = shard
         self.written |= {self.key, self.marker, self.index}
+        self.written |= {shard + name for name in ("parked", "due", "unannounced")}
+        self.written |= {f"{self.key}:{name}" for name in ("ask", "owed", "turn", "denied:A", "denied:B")}
         self.store.last_seen = 0
         self.redis.delete(self.marker)
         self.beat(first_ledger=True)
@@ -42,6 +47,11 @@ class Bench:
         request = Request(id=self.id, tenant="acme", tool="pay", request_id=request_id)
         ticket = self.ledger.ticket(request, fingerprint, idempotent=idempotent, sent_at=sent_at or self.now())
         self.written.add(f"{ticket.key}:{ticket.identity[1]}")
+        return ticket
+
+    def gate(self, ticket, record, level=1, *, deadline=None, announce=False):
+        """Make a ticket one that needs approval. `record` is what a sweep hands back."""
+        ticket.level_needed, ticket.parking = level, parking(record, "the ask", 3600, deadline, announce=announce)
         return ticket
 
     def do(self, operation, *arguments, **options):
@@ -72,6 +82,16 @@ class Bench:
     def lapse(self):
         if (entry := self.entry()) and entry.get("l"):
             self.redis.set(self.key, json.dumps(entry | {"l": 1}), keepttl=True)
+
+    def make_due(self, index="due"):
+        """Bring the call's time forward, if it has one."""
+        self.redis.zadd(self.shard + index, {self.key: 1}, xx=True)
+
+    def end_window(self):
+        if (entry := self.entry()) and entry["s"] == "parked":
+            entry["p"] |= {"ends": 1, "window": 0}
+            self.redis.set(self.key, json.dumps(entry), keepttl=True)
+            self.make_due()
 
     def lifetimes(self):
         """Milliseconds left for each key that exists, or -1 for one that never expires."""

@@ -117,7 +117,9 @@ class Approvals:
         await audit.write(self._connections, [entry])
 
     async def _words(self, tenant: str, id: str) -> str:
-        return (await Calls(self._connections).show(tenant, id)).words
+        call = await Calls(self._connections).show(tenant, id)
+        by = call.entry.approved_by
+        return f"{by} approved it, and {call.words}" if by and call.entry.state != "approved" else call.words
 
     async def _ledger(self) -> Operators:
         return Operators(await self._connections.store())

@@ -49,7 +49,7 @@ class CallState:
             return "nobody approved it in time"
         if entry.state == "approved" and entry.decision:
             return f"{entry.decision.by} approved it, and it has yet to start"
-        if entry.denied_by:
+        if entry.denied_by and entry.state == "failed":
             return f"{entry.denied_by} denied it; the same call under this id is not asked about again"
         if entry.by and entry.state in ("done", "failed"):
             return f"{entry.by} resolved it as {'applied' if entry.state == 'done' else 'not applied'}"
@@ -69,7 +69,7 @@ class CallState:
             "since": moment(entry.changed_at).isoformat(timespec="milliseconds"),
             "attempts": entry.attempts,
             "outcome": jsontext.loads(entry.outcome, _OUTCOME_DEPTH) if entry.outcome else None,
-            "approved_by": decision.by if decision and decision.level else None,
+            "approved_by": entry.approved_by,
             "denied_by": entry.denied_by,
             "decision_note": decision.note if decision else None,
             "resolved_by": entry.by,

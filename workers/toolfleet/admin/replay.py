@@ -78,7 +78,7 @@ class Rules:
         if entry and entry.state == "done":
             how = f"{entry.by} resolved it as applied" if entry.by else "the call has succeeded"
             return "settled", f"{how}; a replay only sends the stored result"
-        if entry and entry.denied_by:
+        if entry and entry.denied_by and entry.state == "failed":
             return "settled", f"{entry.denied_by} denied it; a replay only sends the denial"
         if entry and entry.state == "parked":
             return "ready", "the call waits for approval; a replay joins it"

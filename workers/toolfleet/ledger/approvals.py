@@ -11,8 +11,13 @@ from toolfleet_contracts.identity import call_key
 
 Level = Literal["user", "admin"]
 LEVELS: dict[Level | None, int] = {None: 0, "user": 1, "admin": 2}
-ANNOUNCEMENT = "@"
 
+CROWDED = Outcome.refusal(
+    "rate_limited",
+    "this call waits for approval, and too many requests wait with it; ask again with an earlier request_id",
+    retryable=True,
+    retry_after_ms=60_000,
+)
 _EXPIRED = Outcome.refusal("expired", "nobody approved the call in time").body.decode()
 _CANCELLED = Outcome.refusal("cancelled", "the call was cancelled before it started").body.decode()
 
@@ -29,7 +34,7 @@ class Decision(NamedTuple):
 
 
 class Debt(NamedTuple):
-    """A final reply, or an announcement, that the ledger still owes. `text` is the request's record, or the ask."""
+    """A final reply that the ledger still owes. `text` is the request's record."""
 
     key: str
     member: str
@@ -37,9 +42,21 @@ class Debt(NamedTuple):
     decision: Decision | None
 
 
+class Announcement(NamedTuple):
+    key: str
+    token: str
+    ask: str
+
+
 def parking(record: str, ask: str, window_seconds: float, deadline_ms: int | None, *, announce: bool) -> dict[str, Any]:
-    window = max(int(window_seconds * 1000), 1)
-    return {"record": record, "ask": ask, "window": window, "deadline": deadline_ms or False, "announce": announce}
+    return {
+        "record": record,
+        "ask": ask,
+        "window": max(int(window_seconds * 1000), 1),
+        "deadline": deadline_ms or False,
+        "announce": announce,
+        "crowded": CROWDED.body.decode(),
+    }
 
 
 class Parked:
@@ -55,7 +72,15 @@ class Parked:
         ]
 
     async def paid(self, debt: Debt) -> None:
-        await self.store.apply(debt.key, "paid", debt.member, debt.member == ANNOUNCEMENT and debt.text)
+        await self.store.apply(debt.key, "paid", debt.member)
+
+    async def announcements(self) -> list[Announcement]:
+        """Take at most one of each shard. Each is offered again, ever more seldom, until it is `announced`."""
+        found = await self.store.on_every_shard("next_announcement")
+        return [Announcement(*(part.decode() for part in parts)) for parts in found if parts]
+
+    async def announced(self, announcement: Announcement) -> None:
+        await self.store.apply(announcement.key, "announced", announcement.token)
 
     async def cancel(self, tenant: str, id: str, time: int) -> None:
         await self.store.apply(self.store.key("call", call_key(tenant, id)), "cancel_parked", time, _CANCELLED)

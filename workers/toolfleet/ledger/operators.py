@@ -38,6 +38,10 @@ class Entry:
     parked_until: int | None = None
 
     @property
+    def approved_by(self) -> str | None:
+        return self.decision.by if self.decision and self.decision.level else None
+
+    @property
     def denied_by(self) -> str | None:
         return self.decision.by if self.decision and not self.decision.level else None
 

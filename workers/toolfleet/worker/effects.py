@@ -9,7 +9,7 @@ from functools import partial
 
 import structlog
 
-from toolfleet.ledger.approvals import LEVELS, Parked
+from toolfleet.ledger.approvals import CROWDED, LEVELS, Parked
 from toolfleet.ledger.calls import Ledger, Ticket, Verdict
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
@@ -29,12 +29,6 @@ log = structlog.get_logger()
 _IN_PROGRESS = Outcome.refusal("in_progress", "this call is running; its final reply will follow")
 _CONFLICT = Outcome.refusal(
     "conflict", "this id is in use with another tool, arguments, user or context; give a new call a new id"
-)
-_CROWDED = Outcome.refusal(
-    "rate_limited",
-    "this call waits for approval, and too many requests wait with it; ask again with an earlier request_id",
-    retryable=True,
-    retry_after_ms=60_000,
 )
 _WHY_UNKNOWN = {
     "lapsed": "an attempt started and was cut off before its end was recorded",
@@ -76,7 +70,9 @@ class Effects:
         if call.needs:
             ticket.level_needed, ticket.parking = LEVELS[call.needs], parking_of(call, ticket.token, self._settings)
         outcome = await self._see_through(call, ticket, refusal)
-        if call.needs and call.decision is None and outcome.error != "pending_approval":
+        # If it ran, it did so on the decision that stands now, which may be later than the one it was resumed with.
+        outdated = call.decision is None or (call.attempt is not None and call.decision.level < ticket.level_needed)
+        if call.needs and outdated and (outcome.status != "not_run" or outcome.error == "denied"):
             with suppress(LedgerDown):  # only for the audit entry; the decision has an entry of its own
                 call.decision = await Parked(self._ledger.store).decision(ticket)
         return outcome
@@ -187,7 +183,7 @@ class Effects:
         if verdict.kind == "parked":
             return pending(call)
         if verdict.kind == "crowded":
-            return _CROWDED
+            return CROWDED
         if verdict.kind == "answer":
             outcome, call.dead_reason = Outcome.from_body(verdict.body), None
             call.replayed = not call.resumed or outcome.status != "not_run"  # a denial is news

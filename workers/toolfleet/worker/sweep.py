@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import structlog
 
-from toolfleet.ledger.approvals import ANNOUNCEMENT, Debt, Parked
+from toolfleet.ledger.approvals import Debt, Parked
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
 from toolfleet.worker.delivery import Abandoned, Delivery
@@ -19,7 +19,6 @@ from toolfleet_contracts.decode import decode_request
 log = structlog.get_logger()
 
 _CALLS_A_SHARD = 10
-_MOST_ANNOUNCEMENTS = 200
 _ANY_DEPTH = 190
 
 
@@ -33,7 +32,6 @@ class Sweep:
         self._max_bytes = settings.max_open_bytes
         self._bytes = 0
         self._calls: set[tuple[str, str]] = set()
-        self._announcements: set[tuple[str, str]] = set()
         self._cancellations: list[tuple[str, str, int]] = []
         self._shards: list[str] = []
         self._wake = asyncio.Event()
@@ -48,18 +46,23 @@ class Sweep:
         self._wake.set()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as self._side_tasks:
+        async with asyncio.TaskGroup() as side_tasks:
+            if self._webhook:
+                side_tasks.create_task(self._webhook.run(self._parked))
             while await self._wake.wait() and not self._intake.partitions.closed:
                 self._wake.clear()
                 with suppress(LedgerDown):  # the next heartbeat wakes us again
                     await self._apply_cancellations()
-                    while self._shards and len(self._calls) < self._most_calls and self._bytes < self._max_bytes:
-                        shard = self._shards.pop(0)
-                        debts = await self._parked.sweep(shard, _CALLS_A_SHARD)
-                        for debt in debts:
-                            self._take(debt)
-                        if len(debts) >= _CALLS_A_SHARD:
-                            self._shards.append(shard)
+                    await self._take_debts()
+
+    async def _take_debts(self) -> None:
+        while self._shards and len(self._calls) < self._most_calls and self._bytes < self._max_bytes:
+            shard = self._shards.pop(0)
+            debts = await self._parked.sweep(shard, _CALLS_A_SHARD)
+            for debt in debts:
+                self._take(debt)
+            if len(debts) >= _CALLS_A_SHARD:
+                self._shards.append(shard)
 
     async def _apply_cancellations(self) -> None:
         while batch := self._cancellations[:500]:
@@ -69,12 +72,7 @@ class Sweep:
     def _take(self, debt: Debt) -> None:
         """What is not taken, or not paid, is offered again after a lease."""
         name = debt.key, debt.member
-        if name in self._calls or name in self._announcements or self._intake.partitions.closed:
-            return
-        if debt.member == ANNOUNCEMENT:
-            if len(self._announcements) < _MOST_ANNOUNCEMENTS:
-                self._announcements.add(name)
-                self._side_tasks.create_task(self._announce(debt))
+        if name in self._calls or self._intake.partitions.closed:
             return
         try:
             record = restore_record(debt.text)
@@ -96,11 +94,3 @@ class Sweep:
         finally:
             self._calls.discard((debt.key, debt.member))
             self._bytes -= len(debt.text)
-
-    async def _announce(self, debt: Debt) -> None:
-        try:
-            with suppress(LedgerDown):
-                if self._webhook and await self._webhook.announce(debt.text):
-                    await self._parked.paid(debt)
-        finally:
-            self._announcements.discard((debt.key, debt.member))

@@ -1,14 +1,20 @@
 -- Calls that wait for a person. Their offsets are finished, so the ledger keeps each member's record under KEY:owed
 -- until its final reply is in Kafka, and lists the call in the shard's `due` set for a sweep to find.
--- KEY:ask is what the approver is shown. A parking is {record, ask, window, deadline, sent, announce}.
+-- KEY:ask is what the approver is shown. A claim's parking is {record, ask, window, deadline, announce, crowded}.
+-- An entry's p: level needed, at and ends of the wait, window, sent by member, offered once a sweep has handed it out.
 
 local MOST_MEMBERS = 100
 local TURN_LIFE = 5000
-local ANNOUNCEMENT = '@' -- owed like a reply, so that it too survives a crash
+local LONGEST_PAUSE = 3600000
+local SWEPT_BYTES = 4000000
 
 local function index(key, name, score)
   redis.call('ZADD', shard_of(key) .. name, whole(score), key)
   redis.call('PEXPIRE', shard_of(key) .. name, whole(held))
+end
+
+local function due_in(key, name, most)
+  return redis.call('ZRANGEBYSCORE', shard_of(key) .. name, '-inf', whole(now), 'LIMIT', 0, most)
 end
 
 local function due_by(key, time)
@@ -20,21 +26,26 @@ local function is_open(entry)
   return entry and entry.s == 'parked' and now < entry.p.ends
 end
 
-local function owe(key, name, text)
-  redis.call('HSET', key .. ':owed', name, text)
-  redis.call('PEXPIRE', key .. ':owed', whole(held))
+-- Redis has lost writes since this was parked, so it may have been approved and run in between.
+local function predates_loss(key, entry)
+  return entry.p ~= nil and entry.p.at < marker_of(shard_of(key)).since
 end
 
-local function join_parking(key, entry, request, parking)
+local function join_parking(key, entry, op)
+  local request, parking, p = op[4], op[14], entry.p
   if not parking then return {'to_park'} end
-  if #entry.m >= MOST_MEMBERS and not is_member(entry, request) then return {'crowded'} end
-  local p = entry.p
+  if #entry.m >= MOST_MEMBERS and not is_member(entry, request) then
+    answer(key, request, parking.crowded)
+    return {'crowded'}
+  end
   join(entry, request)
+  p.sent[request] = math.max(p.sent[request] or 0, op[9])
   -- It waits while any member could still run, but never beyond the window.
   p.ends = math.max(p.ends, math.min(p.at + p.window, parking.deadline or math.huge))
   entry.owed = true
   save(key, entry, p.at)
-  owe(key, request, parking.record)
+  redis.call('HSET', key .. ':owed', request, parking.record)
+  redis.call('PEXPIRE', key .. ':owed', whole(held))
   due_by(key, p.ends)
   return {'parked'}
 end
@@ -42,21 +53,35 @@ end
 local function park(key, entry, op, parking)
   if not parking then return {'to_park'} end
   entry.s, entry.t, entry.tenant, entry.id, entry.l, entry.a, entry.x = 'parked', op[2], op[5], op[6], nil, nil, nil
-  entry.p = {level = op[13], at = now, window = parking.window, ends = now, sent = op[9]}
+  entry.p = {level = op[13], at = now, window = parking.window, ends = now, sent = entry.p and entry.p.sent or {}}
   redis.call('SET', key .. ':ask', parking.ask, 'PX', whole(held))
   index(key, 'parked', now)
-  if parking.announce then
-    owe(key, ANNOUNCEMENT, parking.ask)
-    due_by(key, now)
-  end
-  return join_parking(key, entry, op[4], parking)
+  if parking.announce then index(key, 'unannounced', now) end
+  return join_parking(key, entry, op)
 end
 
 local function leave_parking(key)
   redis.call('DEL', key .. ':ask', key .. ':turn')
-  redis.call('HDEL', key .. ':owed', ANNOUNCEMENT)
   redis.call('ZREM', shard_of(key) .. 'parked', key)
+  redis.call('ZREM', shard_of(key) .. 'unannounced', key)
   due_by(key, now)
+end
+
+local function refuse_parked(key, entry, refusal)
+  if predates_loss(key, entry) then
+    entry.t = ''
+    mark_unknown(key, entry, {[5] = entry.tenant, [6] = entry.id}, 'forgotten')
+  else
+    mark_failed(key, entry, refusal)
+  end
+  leave_parking(key)
+end
+
+-- A person's "no" has a key of its own too, since another call may take the id and fail in between.
+local function denial_of(key, entry, fingerprint)
+  if not (entry and entry.s == 'failed') then return nil end
+  if entry.f == fingerprint and entry.a and entry.a.level == 0 and entry.o then return entry.o end
+  return redis.call('GET', key .. ':denied:' .. fingerprint)
 end
 
 -- One request may no longer run an approved call. It is refused only with the last of them: until then another may
@@ -93,67 +118,89 @@ function operations.decide(key, op)
   if level > 0 then
     entry.s, entry.l = 'approved', 0
     save(key, entry)
+    leave_parking(key)
   else
-    mark_failed(key, entry, op[7])
+    answer(key, 'denied:' .. entry.f, op[7])
+    refuse_parked(key, entry, op[7])
   end
-  leave_parking(key)
   return {'recorded'}
 end
 
--- {name, the cancellation's time, the outcome}. The time keeps a resent one from hitting a later parking.
+-- {name, the cancellation's time, the outcome}. It spares members sent later, so a resent one hits no later parking.
 function operations.cancel_parked(key, op)
-  local entry = load(key)
-  if not (entry and (entry.s == 'parked' or entry.s == 'approved') and entry.p.sent <= op[2]) then return {'stale'} end
-  mark_failed(key, entry, op[3])
-  leave_parking(key)
+  local entry, hit, spared = load(key), {}, {}
+  if not (entry and (entry.s == 'parked' or entry.s == 'approved')) then return {'stale'} end
+  for _, member in ipairs(entry.m) do
+    table.insert((entry.p.sent[member] or math.huge) <= op[2] and hit or spared, member)
+  end
+  if #hit == 0 then return {'stale'} end
+  if #spared == 0 or predates_loss(key, entry) then
+    refuse_parked(key, entry, op[3])
+    return {'recorded'}
+  end
+  for _, member in ipairs(hit) do
+    answer(key, member, op[3], true)
+    entry.p.sent[member] = nil
+  end
+  entry.m = spared
+  save(key, entry, entry.at)
+  due_by(key, now)
   return {'recorded'}
 end
 
+-- Adds a call's debts to `found`, and returns their size.
 local function owed_now(key, entry, found)
-  local owed, decision, count = redis.call('HGETALL', key .. ':owed'), entry and entry.a, 0
-  for i = 1, #owed, 2 do
-    local name, text = owed[i], owed[i + 1]
-    if not (entry and entry.s == 'parked' and is_member(entry, name)) then
-      table.insert(found, {key, name, text, decision and cjson.encode(decision) or ''})
-      count = count + 1
+  local bytes = 0
+  for _, member in ipairs(redis.call('HKEYS', key .. ':owed')) do
+    -- One that was answered by an earlier parking has no part in this one's wait, or its decision.
+    local current = entry and (entry.m and is_member(entry, member) or redis.call('EXISTS', key .. ':' .. member) == 0)
+    if not (current and entry.s == 'parked') then
+      local text = redis.call('HGET', key .. ':owed', member)
+      table.insert(found, {key, member, text, current and entry.a and cjson.encode(entry.a) or ''})
+      bytes = bytes + #text
     end
   end
-  return count
+  return bytes
 end
 
 local function sweep_call(key, expired, found)
   local entry = load(key)
-  if entry and entry.s == 'parked' and entry.p.ends <= now then
-    mark_failed(key, entry, expired)
-    leave_parking(key)
+  if entry and entry.s == 'parked' and entry.p.ends <= now then refuse_parked(key, entry, expired) end
+  if entry and entry.p and is_active(entry) then
+    -- The first time, a newer request may be running it, and then the members must be there to hear how it ends.
+    if entry.p.offered and entry.l > now then
+      index(key, 'due', entry.l)
+      return 0
+    end
+    entry.p.offered = true
+    save(key, entry, entry.at)
   end
-  if entry and is_active(entry) and entry.l > now then return index(key, 'due', entry.l) end
-  local count = owed_now(key, entry, found)
+  local bytes = owed_now(key, entry, found)
   if entry and entry.s == 'parked' then
-    -- An announcement that keeps failing is tried less and less often.
-    local again = now + math.max(lease, (now - entry.p.at) / 2)
-    index(key, 'due', count > 0 and math.min(again, entry.p.ends) or entry.p.ends)
-  elseif count > 0 then
+    index(key, 'due', bytes > 0 and math.min(now + lease, entry.p.ends) or entry.p.ends)
+  elseif bytes > 0 then
     index(key, 'due', now + lease) -- whoever took them has a lease's time before they are offered again
   else
     redis.call('ZREM', shard_of(key) .. 'due', key)
     redis.call('ZREM', shard_of(key) .. 'parked', key)
   end
+  return bytes
 end
 
--- {name, how many calls, the outcome of an expiry}. Returns {key, member or '@', its text, the decision} for each debt.
+-- {name, how many calls, the outcome of an expiry}. Returns {key, member, its record, the decision} for each debt.
 function operations.sweep(key, op)
-  local found = {}
-  for _, call in ipairs(redis.call('ZRANGEBYSCORE', shard_of(key) .. 'due', '-inf', whole(now), 'LIMIT', 0, op[2])) do
+  local found, bytes = {}, 0
+  for _, call in ipairs(due_in(key, 'due', op[2])) do
     index(call, 'due', now + lease) -- first, so that one that cannot be read does not stay in front
-    pcall(sweep_call, call, op[3], found)
+    local ok, size = pcall(sweep_call, call, op[3], found)
+    bytes = bytes + (ok and size or 0)
+    if bytes > SWEPT_BYTES then break end
   end
   return found
 end
 
--- {name, member or '@', the text that was sent}. Kafka, or the webhook, has acknowledged it.
+-- {name, member}. Kafka has acknowledged its final reply.
 function operations.paid(key, op)
-  if op[2] == ANNOUNCEMENT and redis.call('HGET', key .. ':owed', op[2]) ~= op[3] then return 0 end
   if redis.call('HDEL', key .. ':owed', op[2]) == 0 then return 0 end
   redis.call('PEXPIRE', key .. ':' .. op[2], whole(retention))
   local entry = load(key)
@@ -165,6 +212,27 @@ function operations.paid(key, op)
     end
   end
   return 1
+end
+
+-- Takes the shard's next announcement, as {key, the parking's token, the ask}. They have a set of their own, so that a
+-- receiver that is slow or down delays no reply. One that keeps failing is offered less and less often.
+function operations.next_announcement(key)
+  for _, call in ipairs(due_in(key, 'unannounced', 10)) do
+    index(call, 'unannounced', now + lease)
+    local entry = load(call)
+    if is_open(entry) then
+      index(call, 'unannounced', now + math.max(lease, math.min((now - entry.p.at) / 2, LONGEST_PAUSE)))
+      return {call, entry.t, redis.call('GET', call .. ':ask')}
+    end
+    if not entry then redis.call('ZREM', shard_of(key) .. 'unannounced', call) end
+  end
+  return {}
+end
+
+-- {name, the parking's token}
+function operations.announced(key, op)
+  local entry = load(key)
+  return entry and entry.t == op[2] and redis.call('ZREM', shard_of(key) .. 'unannounced', key) or 0
 end
 
 -- {name, the tenants or false for all, how many or false}. Returns their number, then the oldest as {since, key}.

@@ -23,18 +23,16 @@ function operations.claim(key, op)
     if same and entry.s == 'unknown' then return tell_unknown(key, entry, request) end
     return {'unknown', '', 'told', ''}
   end
-  if entry and not same and entry.s ~= 'failed' then
+  local parked, denial = same and entry.s == 'parked', denial_of(key, entry, fingerprint)
+  if parked and is_member(entry, request) then return join_parking(key, entry, op) end
+  if parked or denial or (entry and not same and entry.s ~= 'failed') then
     if sent_at < marker_of(shard_of(key)).since or sent_at < now - retention then
       answer(key, request, TOLD_UNKNOWN) -- it may have run before the id was used again
       return {'unknown', '', 'told', ''}
     end
-    answer(key, request, TOLD_CONFLICT)
-    return {'conflict'}
-  end
-  if same and entry.s == 'parked' then return join_parking(key, entry, request, parking) end
-  if same and entry.s == 'failed' and entry.a and entry.a.level == 0 then -- a person's "no" is not asked about again
-    answer(key, request, entry.o)
-    return {'answer', entry.o}
+    if parked then return join_parking(key, entry, op) end
+    answer(key, request, denial or TOLD_CONFLICT) -- a person's "no" is not asked about again
+    return denial and {'answer', denial} or {'conflict'}
   end
 
   if same and entry.s == 'running' and entry.t == token then -- our own claim, sent again before the handler started
@@ -62,6 +60,7 @@ function operations.claim(key, op)
 
   -- As far as the ledger knows, no attempt has had an effect. But it may have forgotten one.
   local forgotten = sent_at < marker_of(shard_of(key)).since or (not active and sent_at < now - retention)
+    or (active and predates_loss(key, entry))
   if refusal and not forgotten and active and entry.s == 'approved' then return decline(key, entry, request, refusal) end
   if refusal and not forgotten and not (active and is_member(entry, request)) then
     answer(key, request, refusal)
