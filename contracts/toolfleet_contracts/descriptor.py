@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from toolfleet_contracts.words import Effect
 
+CATALOG_TOOL = "toolfleet_tools"
+
 
 class ToolDescriptor(BaseModel):
     """A tool as MCP describes one, with its effect and version."""
@@ -21,5 +23,7 @@ class ToolDescriptor(BaseModel):
     """Of a reply's `content`, when the tool declares one."""
     effect: Effect
     idempotent: bool = False
+    strict: bool = False
+    """Whether `inputSchema` is meant for a provider's strict mode, and can be put in that form."""
     version: str
     """A hash of the other fields."""

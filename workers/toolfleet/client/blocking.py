@@ -39,6 +39,7 @@ class BlockingClient:
 
     call = _blocking(Client.call)
     call_many = _blocking(Client.call_many)
+    tools = _blocking(Client.tools)
     cancel = _blocking(Client.cancel)
     _open = _blocking(Client.__aenter__)
     _close = _blocking(Client.__aexit__)

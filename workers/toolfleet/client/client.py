@@ -16,8 +16,9 @@ from toolfleet.client import requests
 from toolfleet.client.requests import CallOptions
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.settings import load_settings
-from toolfleet_contracts import Cancel, Reply, ToolCall, jsontext
+from toolfleet_contracts import Cancel, Reply, ToolCall, ToolDescriptor, jsontext
 from toolfleet_contracts.decode import InvalidRequest, decode_request
+from toolfleet_contracts.descriptor import CATALOG_TOOL
 
 log = structlog.get_logger()
 
@@ -120,6 +121,21 @@ class Client:
                 if not self._pending[pending.name]:
                     del self._pending[pending.name]
         return [pending.reply.result() for pending in batch]
+
+    async def tools(self, **options: Unpack[CallOptions]) -> list[ToolDescriptor]:
+        """The tools that a call with these options could use, by name. Only reads, without `allow_writes=True`."""
+        options["turn"] = None  # a listing must not take the id of the turn's first call
+        found: list[ToolDescriptor] = []
+        cursor = None
+        while True:
+            reply = await self.call(CATALOG_TOOL, {"cursor": cursor} if cursor else {}, **options)
+            if not reply.ok or not isinstance(page := reply.content, dict):
+                raise SetupError(f"the fleet did not list its tools: {reply.error}: {reply.detail}")
+            found += map(ToolDescriptor.model_validate, page["tools"])
+            if omitted := page.get("omitted"):
+                log.warning("some tools are too large to list; see the worker's log", tools=omitted)
+            if not (cursor := page.get("nextCursor")):
+                return found
 
     async def cancel(self, id: str, *, tenant: str | None = None) -> None:
         """Cancel a call, queued or running. Its reply tells how it ended: it may have been too late."""

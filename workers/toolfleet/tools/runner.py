@@ -55,9 +55,9 @@ class Runner:
         """How many handlers still run after their timeout or cancellation."""
         return sum(map(len, self._stuck.values()))
 
-    async def warm(self, toolbox: Toolbox) -> None:
+    async def warm(self, tools: Toolbox | list[Tool]) -> None:
         """Start the subprocesses of isolated tools that lack them. Raises SetupError if one cannot start."""
-        await self._pools.warm(toolbox._all())
+        await self._pools.warm(tools._all() if isinstance(tools, Toolbox) else tools)
 
     def retire(self, tool: Tool) -> None:
         """End a replaced or removed tool's subprocesses, once they have served the calls that they were given."""

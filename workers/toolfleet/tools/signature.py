@@ -82,6 +82,23 @@ def hook(function: Function) -> Function:
     return function
 
 
+def gate(function: Function) -> None:
+    try:
+        _signature(function, "available").bind(None)
+    except TypeError:
+        raise DefinitionError("available has the wrong parameters; make it take (ctx)") from None
+
+
+def returned_model(function: Function) -> type[BaseModel] | None:
+    """The pydantic model that the function is declared to return, if any."""
+    returned = Parameter("returned", Parameter.KEYWORD_ONLY, annotation=inspect.signature(function).return_annotation)
+    try:
+        hint = _hint(function, returned)
+    except DefinitionError:
+        return None
+    return hint if _is_model(hint) else None
+
+
 def _by_keyword(function: Function, contexts: list[str], model: str | None) -> Handler:
     def call(ctx: ToolContext, bound: Any) -> Any:
         arguments = bound if model is None else {model: bound}

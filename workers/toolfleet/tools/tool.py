@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Required, TypedDict, get_args
 
+from pydantic import BaseModel
+
+from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError
 from toolfleet.tools.exclusion import Exclusive, check_exclusive, exclusion_keys
 from toolfleet.tools.isolation.origin import Origin
+from toolfleet.tools.ownership import Registration
 from toolfleet.tools.secrets import Secrets, find_secrets
 from toolfleet.tools.signature import Handler
 from toolfleet.tools.validation import Checked, Validator
@@ -17,6 +21,8 @@ from toolfleet_contracts import Effect, Trust, jsontext
 RESERVED_PREFIX = "toolfleet_"
 _LEAST_MEMORY_MB = 64
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+Gate = Callable[[ToolContext], bool | Awaitable[bool]]
 
 
 class Options(TypedDict, total=False):
@@ -52,6 +58,16 @@ class Options(TypedDict, total=False):
     """Names of arguments, or a function of the arguments. A tenant's calls that share a value run one at a time."""
     secret: str | Sequence[str] | None
     """Arguments to keep out of audit entries, logs and listings: names, or paths such as "/card/number"."""
+    scope: str | None
+    """A label, such as a tenant or a project. A name has one tool in each scope."""
+    available: Gate | None
+    """Whether this caller has the tool. Asked at each listing and each call."""
+    listed: bool
+    """With False, the tool can be called but is left out of listings."""
+    strict: bool
+    """With False, the schema need not suit a provider's strict mode."""
+    output_schema: dict[str, Any] | type[BaseModel] | None
+    """Describes the result to callers. A pydantic model that the function is declared to return, when not given."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False, weakref_slot=True)
@@ -75,6 +91,12 @@ class Tool:
     exclusive: Exclusive | None = None
     secret: str | Sequence[str] | None = None
     secrets: Secrets | None = field(init=False)
+    scope: str | None = None
+    available: Gate | None = None
+    listed: bool = True
+    strict: bool = False
+    output_schema: dict[str, Any] | None = None
+    registration: Registration = field(default_factory=Registration)
     handler: Handler
     validator: Validator
 
@@ -111,6 +133,10 @@ class Tool:
         self.secrets = find_secrets(self.secret, self.input_schema)
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
+        if not isinstance(self.listed, bool):
+            raise DefinitionError(f"listed is {self.listed!r}; use True or False")
+        if self.scope is not None and not (isinstance(self.scope, str) and self.scope):
+            raise DefinitionError(f"scope is {self.scope!r}; use text, such as a tenant's name")
         if not isinstance(self.description, str):
             raise DefinitionError(f"description is {self.description!r}; use text")
 

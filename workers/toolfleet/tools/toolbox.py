@@ -1,31 +1,42 @@
 """The tools that a worker serves, and the resources that they share."""
 
-import asyncio
-import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any, TypeVar, Unpack
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from types import EllipsisType
+from typing import Any, TypeVar, Unpack, get_args
 
 from pydantic import BaseModel
 
-from toolfleet.tools import signature
+from toolfleet.tools import schemas, signature
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.hooks import Hook, Lifespan
 from toolfleet.tools.isolation.origin import Origin, Schema
+from toolfleet.tools.ownership import current_owner, replaced
+from toolfleet.tools.registry import Registry
 from toolfleet.tools.secrets import EVERYTHING, Secrets
 from toolfleet.tools.tool import RESERVED_PREFIX, Options, Tool
+from toolfleet_contracts.descriptor import CATALOG_TOOL
+from toolfleet_contracts.strict import Provider
 
 F = TypeVar("F", bound=Callable[..., Any])
+_PREFIX = re.compile(r"([A-Za-z_][A-Za-z0-9_-]*)?")
 _NO_EFFECT = 'effect has no default; pass effect="read", "write", "external" or "irreversible"'
 
 
 class Toolbox:
-    """A set of tools. Registering a name again replaces its tool."""
+    """A set of tools. Registering a name again in the same scope replaces its tool.
 
-    def __init__(self) -> None:
-        self._tools: dict[str, Tool] = {}
-        self._startup: list[Callable[[], Any]] = []
-        self._shutdown: list[Callable[[], Any]] = []
+    A tool that one of `providers` would reject fails to register.
+    """
+
+    def __init__(self, *, providers: Iterable[Provider] = ("openai",)) -> None:
+        chosen = tuple(providers)
+        if not set(chosen) <= set(get_args(Provider)):
+            raise DefinitionError(f"providers is {providers!r}; use a list of {', '.join(get_args(Provider))}")
+        self._registry = Registry(chosen)
+        self._open = 0
 
     def tool(self, name: str | None = None, **options: Unpack[Options]) -> Callable[[F], F]:
         """Register a function, with a schema from its signature and docstring. The function is left as it is."""
@@ -49,59 +60,121 @@ class Toolbox:
     ) -> None:
         """Register `handler(ctx, arguments)`, with a JSON Schema or a pydantic model for its arguments."""
         with _defining(name, options):
-            parts = signature.from_schema(handler, input_schema, _hooks(options))
-            schema = input_schema if isinstance(input_schema, type) else parts.validator.schema
-            self._put(name, parts, options, handler, schema)
+            self._put_raw(name, handler, input_schema, options)
+
+    def remove(self, name: str, *, scope: str | EllipsisType | None = ...) -> bool:
+        """Unregister a name in one scope (None is the default one), or in all. Returns whether there was such a tool.
+
+        Calls that have started finish.
+        """
+        if current_owner() in replaced:
+            return False
+        own = self._registry.contents.own.get(name, ())
+        gone = [tool for tool in self._candidates(name) if scope is ... or tool.scope == scope]
+        if any(tool not in own for tool in gone):
+            raise DefinitionError(f"tool {name!r} belongs to an included toolbox; remove it from that one")
+        if gone:
+            self._registry.put(name, (tool for tool in own if tool not in gone))
+        return bool(gone)
+
+    def include(self, other: "Toolbox", *, prefix: str = "") -> None:
+        """Serve another toolbox's tools too, present and future, each as `prefix + name`, and run its hooks."""
+        if not isinstance(other, Toolbox):
+            raise DefinitionError(f"include takes a Toolbox, not a {type(other).__name__}")
+        if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
+            raise DefinitionError(f'prefix is {prefix!r}; use ASCII letters, digits, _ or -, such as "billing_"')
+        self._registry.include(other._registry, prefix)
+
+    def include_installed(self, name: str, *, prefix: str = "") -> None:
+        """Include the toolbox that an installed package offers under this name in `toolfleet.toolboxes`."""
+        from importlib.metadata import entry_points
+
+        offered = entry_points(group="toolfleet.toolboxes")
+        points = {point.value: point for point in offered.select(name=name)}
+        if not points:
+            found = ", ".join(sorted(offered.names)) or "none"
+            raise DefinitionError(f"no installed package offers a toolbox named {name!r} (installed: {found})")
+        if len(points) > 1:
+            raise DefinitionError(
+                f"{' and '.join(sorted(points))} are both offered as {name!r}; import and include one"
+            )
+        ((value, point),) = points.items()
+        if not isinstance(toolbox := point.load(), Toolbox):
+            raise DefinitionError(f"{value}, offered as {name!r}, is not a Toolbox; point the entry point at one")
+        self.include(toolbox, prefix=prefix)
+
+    def has(self, name: str) -> bool:
+        """Whether any scope has a tool of this name, whatever its gate would say, or it is built in."""
+        return name in self._registry.index or name == CATALOG_TOOL
 
     def find(self, name: str) -> Tool | None:
-        return self._tools.get(name)
+        """The newest tool of this name, whatever its gate would say."""
+        return next(iter(self._candidates(name)), None)
 
     def names(self) -> list[str]:
-        return sorted(self._tools)
+        return sorted(self._registry.index)
 
     def on_startup(self, hook: F) -> F:
         """Call `hook()` before the first call is served, in the order of registration."""
-        self._startup.append(signature.hook(hook))
+        self._registry.hook(Hook(signature.hook(hook), at_startup=True))
         return hook
 
     def on_shutdown(self, hook: F) -> F:
         """Call `hook()` after the last call, in reverse order of registration."""
-        self._shutdown.append(signature.hook(hook))
+        self._registry.hook(Hook(signature.hook(hook), at_startup=False))
         return hook
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run the startup hooks, then the body, then every shutdown hook, even if one of them or the startup fails."""
-        failed: BaseException | None = None
-        try:
-            async with AsyncExitStack() as stack:
-                for hook in self._shutdown:
-                    stack.push_async_callback(_call, hook)
-                try:
-                    for hook in self._startup:
-                        await _call(hook)
-                    yield
-                except (Exception, asyncio.CancelledError) as error:
-                    failed = error
-        except Exception as error:
-            if failed is None:
-                raise
-            # Closing what never opened tends to fail, and must not hide why it never opened.
-            failed.add_note(f"A shutdown hook then failed too: {error!r}")
-        if failed is not None:
-            raise failed
+        async with self._running(Lifespan()):
+            yield
+
+    @asynccontextmanager
+    async def _running(self, lifespan: Lifespan) -> AsyncIterator[None]:
+        async with lifespan.running(self._registry.hooks):
+            self._open += 1
+            try:
+                yield
+            finally:
+                self._open -= 1
+
+    def _add_reserved(
+        self,
+        name: str,
+        handler: Callable[[ToolContext, Any], Any],
+        input_schema: dict[str, Any] | type[BaseModel],
+        **options: Unpack[Options],
+    ) -> None:
+        """`add` for toolfleet's own tools, whose names nobody else may take."""
+        with _defining(name, options, reserved=True):
+            self._put_raw(name, handler, input_schema, options)
+
+    def _candidates(self, name: str) -> tuple[Tool, ...]:
+        """Newest first."""
+        return self._registry.index.get(name, ())
 
     def _secrets_of(self, name: str) -> Secrets | None:
-        """What to hide of a call to `name`. One to no known tool may have been meant for any."""
-        if (tool := self._tools.get(name)) is not None:
-            return tool.secrets
-        return EVERYTHING if any(tool.secrets for tool in self._tools.values()) else None
+        """What to hide of a call to `name`, before its gates are asked. One to no known tool may be meant for any."""
+        if len(tools := self._registry.index.get(name, ())) == 1:
+            return tools[0].secrets
+        if not tools:
+            return EVERYTHING if name != CATALOG_TOOL and any(tool.secrets for tool in self._all()) else None
+        distinct = {tool.secrets.to_header(): tool.secrets for tool in tools if tool.secrets is not None}
+        return EVERYTHING if len(distinct) > 1 else next(iter(distinct.values()), None)
 
     def _all(self) -> list[Tool]:
-        return list(self._tools.values())
+        """Every scope's tools, by name and then newest first."""
+        return [tool for name in self.names() for tool in self._candidates(name)]
 
     def _all_hooks(self) -> list[Callable[[], Any]]:
-        return self._startup + self._shutdown
+        return [hook.function for hook in self._registry.hooks()]
+
+    def _put_raw(self, name: str, handler: Callable[..., Any], input_schema: Schema, options: Options) -> None:
+        parts = signature.from_schema(handler, input_schema, _hooks(options))
+        self._put(
+            name, parts, options, handler, input_schema if isinstance(input_schema, type) else parts.validator.schema
+        )
 
     def _put(
         self, name: str, parts: signature.Parts, options: Options, function: Callable[..., Any], schema: Schema
@@ -115,10 +188,17 @@ class Toolbox:
             raise DefinitionError(f'{given[0]} applies only to a subprocess; add isolation="process"')
         if options.get("description") is None:
             fields["description"] = parts.description
+        if (gate := options.get("available")) is not None:
+            signature.gate(gate)
+        fields["output_schema"] = schemas.output_schema(
+            options.get("output_schema"), signature.returned_model(function)
+        )
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
-        if name.startswith(RESERVED_PREFIX):
-            raise DefinitionError(f"names that start with {RESERVED_PREFIX} are reserved; choose another")
-        self._tools[name] = tool
+        required = False
+        tool.strict = schemas.strictness(tool.input_schema, options.get("strict"), required=required)
+        if tool.registration.owner not in replaced:
+            others = (other for other in self._registry.contents.own.get(name, ()) if other.scope != tool.scope)
+            self._registry.put(name, [*others, tool])
 
 
 def _hooks(options: Options) -> dict[str, Callable[..., Any]]:
@@ -127,8 +207,10 @@ def _hooks(options: Options) -> dict[str, Callable[..., Any]]:
 
 
 @contextmanager
-def _defining(name: str, options: Options) -> Iterator[None]:
+def _defining(name: str, options: Options, *, reserved: bool = False) -> Iterator[None]:
     try:
+        if isinstance(name, str) and name.startswith(RESERVED_PREFIX) and not reserved:
+            raise DefinitionError(f"names that start with {RESERVED_PREFIX} are reserved; choose another")
         if unknown := sorted(options.keys() - Options.__annotations__.keys()):
             raise DefinitionError(f"there is no option {unknown[0]!r}; use {', '.join(Options.__annotations__)}")
         if "effect" not in options:
@@ -136,8 +218,3 @@ def _defining(name: str, options: Options) -> Iterator[None]:
         yield
     except DefinitionError as error:
         raise DefinitionError(f"tool {name!r}: {error}") from error.__cause__
-
-
-async def _call(hook: Callable[[], Any]) -> None:
-    if inspect.isawaitable(returned := hook()):
-        await returned

@@ -31,6 +31,7 @@ from toolfleet.worker.effects import Effects
 from toolfleet.worker.intake import Intake
 from toolfleet.worker.limits import Limiter
 from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.peers import Peers
 from toolfleet.worker.pipeline import Pipeline
 from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.policy_function import load_function
@@ -72,8 +73,17 @@ class Worker:
         quarantine = Quarantine(ledger)
         attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
-        screening = Screening(toolbox, self._runner, quarantine, policy, settings.max_depth, load_function(settings))
-        pipeline = Pipeline(screening, attempts, self._effects, outbox)
+        screening = Screening(
+            toolbox,
+            self._runner,
+            quarantine,
+            policy,
+            settings.max_depth,
+            load_function(settings),
+            settings.max_reply_bytes,
+        )
+        peers = Peers(toolbox, self._store, self._writer, settings, lambda place: place in intake.partitions.owned)
+        pipeline = Pipeline(screening, attempts, self._effects, outbox, peers)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._group = intake.partitions.group
         self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)

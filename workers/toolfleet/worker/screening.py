@@ -12,13 +12,17 @@ from toolfleet.policy.facts import Facts
 from toolfleet.policy.rules import Step, decide
 from toolfleet.tools import Toolbox
 from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.gates import Gates
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
+from toolfleet.worker import messages
+from toolfleet.worker.catalog import CATALOG, Question
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.limits import tenant_limits, tool_limits
 from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.policy_function import PolicyFunction
 from toolfleet.worker.quarantine import Quarantine
+from toolfleet_contracts.decode import MAX_BYTES
 from toolfleet_contracts.identity import fingerprint
 
 log = structlog.get_logger()
@@ -36,7 +40,9 @@ class Screening:
         policy: PolicyFile,
         max_depth: int,
         function: PolicyFunction | None = None,
+        max_reply_bytes: int = MAX_BYTES,
     ) -> None:
+        self._max_reply_bytes = max_reply_bytes
         self._toolbox = toolbox
         self._runner = runner
         self._quarantine = quarantine
@@ -48,7 +54,11 @@ class Screening:
         """Why the call must not run, if anything. Leaves the tool and its arguments on `call`. Explains in `steps`."""
         request = call.request
         arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
-        tool = call.tool = self._toolbox.find(request.tool)
+        if not (tools := self._toolbox._candidates(request.tool)):
+            tool = CATALOG if request.tool == CATALOG.name else None
+        elif (tool := tools[0]).available is not None:
+            tool = await Gates(call.context(1)).choose(tools)
+        call.tool = tool
         if tool is None:
             return Outcome.refusal("unknown_tool", f"there is no tool named {request.tool!r}")
         if tool.effectful and not request.allow_writes:
@@ -59,6 +69,11 @@ class Screening:
         if checked.issues:
             return Outcome.invalid_arguments(checked.issues)
         call.checked = checked
+        if tool is CATALOG:  # rules and quotas are for the app's tools: a broad one must not hide them all
+            room = messages.room_for_result(call, self._max_reply_bytes)
+            checked.bound = Question(self._toolbox, checked.value.get("cursor", ""), request.allow_writes, room)
+            call.permitted = True
+            return None
         if tool.check is not None:
             check = partial(self._runner.check, tool, checked, call.context(1))
             if refusal := await self._watch(call, "check", check):
