@@ -1,9 +1,10 @@
 """The pages and the API, on a real fleet."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.admin.letters import bury
+from tests.admin.letters import bury, headers
 from tests.console.cases import actions, decision, decision_link, exhausted, letters, unknown, waiting
 from tests.console.web import link, running
 from tests.support.fleet import request
@@ -132,6 +133,20 @@ def test_an_unknown_outcome_is_resolved_then_replayed(served, console, tenant):
     assert "1 of 1 replayed" in admin.post("/letters", {"action": "replay", "letter": letter}).text
     assert len(served.journal.wait("effect", call.id)) == 1
     assert actions(served, tenant) == [("resolve", admin.name), ("replay", admin.name)]
+
+
+def test_an_old_letter_is_held_back_until_a_person_vouches_for_it(served, console, tenant):
+    admin, fields = console.person("admin"), request("write", tenant=tenant, deadline="2020-01-01T00:00:00Z")
+    added = headers(fields, f"{served.topic('calls')}/0/{int(fields['id'], 16)}", 1000, "outcome_unknown")
+    served.send_raw(json.dumps(fields).encode(), topic="dead", headers=added)
+    (letter,) = letters(admin, tenant=tenant)
+    page, replay = admin.get("/letter", letter=letter), {"action": "replay", "letter": letter}
+    assert "the ledger no longer knows" in page.text and "toolfleet calls" not in page.text
+    assert admin.post(page.page.values("form", "action", "/resolve")[0], {"outcome": "not_applied"}).status == 303
+    assert "its deadline has passed" in admin.post("/letters", replay).text
+    assert "lift_deadline" in admin.get("/letter", letter=letter).page.values("input", "name")
+    assert "1 of 1 replayed" in admin.post("/letters", replay | {"lift_deadline": "on"}).text
+    assert len(served.journal.wait("effect", fields["id"])) == 1
 
 
 def test_letters_are_filtered_paged_and_discarded(served, console, tenant):

@@ -49,6 +49,7 @@ def test_a_file_reads_the_same_however_it_is_saved(saved):
         ("tenants", "tenant", "'Дежурный': tenant is not a field"),
         ('["acme", "東京"]', "[]", "tenants must name a tenant"),
         ('["acme", "東京"]', '"acme"', "tenants must be a list"),
+        ("Дежурный", "", "token number 1: name is empty"),
         ("approver", "root", "role must be 'viewer', 'approver', 'admin' or 'caller'"),
         ("approver", "caller", "a caller needs exactly one tenant"),
         (HASH, 'hash = "tf_secret"', "hash is not one that"),

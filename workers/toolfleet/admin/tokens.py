@@ -91,7 +91,7 @@ def parse_tokens(data: bytes) -> list[Token]:
         raise UsageError(
             f"{next(iter(document), 'tokens')!r} is out of place; each token starts with a line [[tokens]]"
         )
-    tokens = [_checked(block) for block in blocks]
+    tokens = [_checked(block, f"number {number}") for number, block in enumerate(blocks, 1)]
     for field in ("name", "hash"):
         counts = Counter(getattr(token, field) for token in tokens)
         if twin := next((token for token in tokens if counts[getattr(token, field)] > 1), None):
@@ -141,7 +141,7 @@ class Tokens:
         return next((token for token in self.all() if hmac.compare_digest(token.hash.partition(":")[2], digest)), None)
 
 
-def _checked(fields: dict[str, Any]) -> Token:
+def _checked(fields: dict[str, Any], unnamed: str = "to create") -> Token:
     try:
         return Token.model_validate(fields)
     except ValidationError as error:
@@ -151,10 +151,12 @@ def _checked(fields: dict[str, Any]) -> Token:
             "too_short": "must name a tenant; leave it out for every tenant",
             "string_pattern_mismatch": "is not one that `toolfleet tokens create` wrote",
             "extra_forbidden": "is not a field; use name, role, tenants, allow_writes or hash",
+            "string_too_short": "is empty",
             "missing": "is missing",
         }.get(problem["type"], problem["msg"].removeprefix("Value error, ").replace("Input should", "must"))
         where = "".join(f"{step} " for step in problem["loc"][:1])
-        raise UsageError(f"token {fields.get('name', '')!r}: {where}{cause}") from None
+        which = repr(fields["name"]) if fields.get("name") else unnamed
+        raise UsageError(f"token {which}: {where}{cause}") from None
 
 
 def _key(secret: str) -> str:
