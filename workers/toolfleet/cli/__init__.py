@@ -1,11 +1,13 @@
 """The `toolfleet` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import io
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from toolfleet.cli import audit, calling, calls, dlq, serving, topics
+from toolfleet.cli import approvals, audit, calling, calls, console, dlq, mcp, policy, serving, tools, topics
 from toolfleet.cli.common import fail
 from toolfleet.errors import SetupError, UsageError
 
@@ -13,10 +15,16 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serving.worker)
 app.command()(serving.dev)
 app.command()(calling.call)
+app.command()(mcp.mcp)
+app.command()(console.console)
 app.command()(audit.audit)
+app.add_typer(tools.app, name="tools")
 app.add_typer(topics.app, name="topics")
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(calls.app, name="calls")
+app.add_typer(console.tokens_app, name="tokens")
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(policy.app, name="policy")
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,6 +44,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="toolfleet")
     except SetupError as error:
