@@ -11,6 +11,7 @@ from toolfleet.broker.writer import Writer
 from toolfleet.ledger.roster import Roster, WorkerReport
 from toolfleet.ledger.store import LedgerDown, Store
 from toolfleet.settings import Settings
+from toolfleet.tools import Toolbox
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.overflow import headers_for_copy
 
@@ -20,7 +21,10 @@ _PATIENCE_LEASES = 4
 
 
 class Peers:
-    def __init__(self, store: Store, writer: Writer, settings: Settings, owns: Callable[[Partition], bool]) -> None:
+    def __init__(
+        self, toolbox: Toolbox, store: Store, writer: Writer, settings: Settings, owns: Callable[[Partition], bool]
+    ) -> None:
+        self._toolbox = toolbox
         self._store = store
         self._roster = Roster(store)
         self._writer = writer
@@ -32,15 +36,17 @@ class Peers:
         self._reading = asyncio.Lock()
         self._read_at = 0.0
 
-    async def pass_on(self, call: Delivery, myself: str) -> bool:
+    async def pass_on(self, call: Delivery) -> bool:
         """True once the record is in an overflow partition of a worker with the tool. False if there is none."""
+        if self._toolbox.has(call.request.tool):  # behind a gate, which would be closed on any worker
+            return False
         give_up = time.monotonic() + self._patience
         while call.why_not_start() is None and time.monotonic() < give_up:
             await self._read_roster()
             able = [
                 worker
                 for worker in self._workers
-                if worker.name != myself and not worker.draining and call.request.tool in self._names[worker.catalog]
+                if not worker.draining and call.request.tool in self._names[worker.catalog]
             ]
             if not able:
                 break
@@ -55,7 +61,7 @@ class Peers:
                 return not await self._writer.send(
                     self._topic, random.choice(numbers), record.key, record.value, headers
                 )
-            await call.wait(_PAUSE_SECONDS)  # it has yet to join the group
+            await call.wait(_PAUSE_SECONDS)  # it has yet to join the group, or is this worker before a reload
         return False
 
     async def _read_roster(self) -> None:

@@ -9,6 +9,7 @@ from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.effects import Effects
 from toolfleet.worker.outbox import Outbox
+from toolfleet.worker.peers import Peers
 from toolfleet.worker.screening import Screening
 from toolfleet_contracts.decode import InvalidRequest
 
@@ -18,19 +19,24 @@ log = structlog.get_logger()
 class Pipeline:
     """When a method here returns, the record is finished. One that raises Abandoned leaves it to another worker."""
 
-    def __init__(self, screening: Screening, attempts: Attempts, effects: Effects, outbox: Outbox) -> None:
+    def __init__(
+        self, screening: Screening, attempts: Attempts, effects: Effects, outbox: Outbox, peers: Peers
+    ) -> None:
+        self._peers = peers
         self._screening = screening
         self._attempts = attempts
         self._effects = effects
         self._outbox = outbox
 
     async def serve(self, call: Delivery) -> bool:
-        """True once the final reply is in Kafka. False if the ledger has taken on the debt of it."""
+        """True once the final reply is in Kafka. False if the ledger or another worker has taken on that debt."""
         current_request.set(call.request)
         try:
             self._outbox.conceal(call)
             misrouted = await self._outbox.find_route(call)
             refusal = await self._screening.refusal(call)
+            if call.tool is None and await self._peers.pass_on(call):
+                return False
             if call.redaction and call.policy_reason:  # approvers read it
                 call.policy_reason = call.redaction.text(call.policy_reason)
             if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran

@@ -1,0 +1,79 @@
+"""The manual's examples, run as they stand."""
+
+import ast
+import asyncio
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.waiting import PATIENCE
+from toolfleet import testing
+from toolfleet.policy.file import parse_policy
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run(code, **names):
+    result = eval(compile(code, "<example>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.iscoroutine(result):
+        asyncio.run(result)
+    return SimpleNamespace(**names)
+
+
+def test_the_readme_prints_what_it_says(fleet):
+    app, caller = blocks("README.md")
+    (fleet.folder / "app.py").write_text(app)
+    fleet.start_worker("app:tools")
+    printed = subprocess.check_output([sys.executable, "-c", caller], env=fleet.environment(), timeout=PATIENCE)
+    assert [printed.decode()] == blocks("README.md", "text")
+
+
+def test_the_clients_examples(fleet, monkeypatch):
+    fleet.start_worker("examples.shop:tools")
+    monkeypatch.setenv("TOOLFLEET_KAFKA", fleet.kafka)
+    monkeypatch.setenv("TOOLFLEET_NAMESPACE", fleet.namespace)
+    assert run("\n".join(blocks("docs/client.md"))).replies[0].content["refunded_cents"] == 500
+
+
+async def test_the_limits_examples():
+    (quotas,) = blocks("docs/limits.md", "toml")
+    quota = parse_policy(quotas.encode()).quota("acme")
+    assert (quota.weight, quota.rate, quota.concurrency, quota.over_limit) == (3, 50, 200, "refuse")
+    tools = run(*blocks("docs/limits.md")).tools
+    arguments = {"source": "a", "target": "b", "cents": 1}
+    assert tools.find("transfer").exclusion_keys(arguments) == ["a", "b"]
+    assert (await testing.run(tools, "transfer", arguments, allow_writes=True)).ok
+
+
+async def test_the_secrets_example():
+    tools = run(*blocks("docs/audit.md")).tools
+    arguments = {"user": "u", "password": "p", "card": {"holder": "h", "number": "4242"}, "code": "123"}
+    assert (await testing.run(tools, "save_card", arguments, allow_writes=True)).content == "saved"
+
+
+def test_the_policy_functions_example():
+    decide = run(*blocks("docs/policy.md")).decide
+    call = SimpleNamespace(tool="refund", arguments={"order_id": "A-1"}, context={})
+    assert decide(call).action == "block"
+    call.context["own_orders"] = ["A-1"]
+    assert decide(call) is None
+
+
+@pytest.mark.real_kafka
+def test_the_private_servers_example(tmp_path):
+    assert run(*blocks("docs/development.md"), tmp_path=tmp_path).redis.url.startswith("redis://127.0.0.1:")
+
+
+def test_no_page_has_python_that_no_test_reads():
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    pages = [page.name for page in (ROOT / "docs").glob("*.md") if blocks(page)]
+    assert [page for page in pages if not re.search(rf"""["/]{re.escape(page)}\"""", sources)] == []
