@@ -5,10 +5,16 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from toolfleet_contracts import AuditEntry, Cancel, Reply, Request
+from toolfleet_contracts import AuditEntry, Cancel, Reply, Request, ToolDescriptor
 
 FOLDER = Path(__file__).parent.parent / "contracts" / "schemas"
-MODELS: dict[str, type[BaseModel]] = {"request": Request, "reply": Reply, "audit-entry": AuditEntry, "cancel": Cancel}
+MODELS: dict[str, type[BaseModel]] = {
+    "request": Request,
+    "reply": Reply,
+    "audit-entry": AuditEntry,
+    "cancel": Cancel,
+    "descriptor": ToolDescriptor,
+}
 
 
 def render() -> dict[str, str]:

@@ -25,5 +25,7 @@ class ToolDescriptor(BaseModel):
     idempotent: bool = False
     strict: bool = False
     """Whether `inputSchema` is meant for a provider's strict mode, and can be put in that form."""
+    has_secrets: bool = Field(True, alias="hasSecrets")
+    """Whether any argument is marked secret. Assume so when absent."""
     version: str
     """A hash of the other fields."""

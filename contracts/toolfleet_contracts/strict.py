@@ -101,7 +101,7 @@ class _Walk:
         node = _unwrapped(node)
         if word := next((word for word in _REFUSED if word in node), None):
             return self.refuse(path, f"uses {word} (move that rule into the tool's check)")
-        notes = {key: node[key] for key in ("title", "description") if key in node}
+        notes = _notes(node)
         if node.get("default") is not None:
             default = json.dumps(node["default"], ensure_ascii=False)
             notes["description"] = f"{notes.get('description', '')} (default: {default})".lstrip()
@@ -209,8 +209,12 @@ def _nullable(node: dict[str, Any]) -> dict[str, Any]:
         return node if null in node["anyOf"] else node | {"anyOf": [*node["anyOf"], null]}
     if "null" in _listed(node.get("type")) and None in node.get("enum", [node.get("const")]):
         return node
-    notes = {key: node[key] for key in ("title", "description") if key in node}
+    notes = _notes(node)
     return {"anyOf": [{key: value for key, value in node.items() if key not in notes}, null], **notes}
+
+
+def _notes(node: dict[str, Any]) -> dict[str, Any]:
+    return {key: node[key] for key in ("title", "description") if key in node}
 
 
 def _listed(kind: Any) -> list[str]:

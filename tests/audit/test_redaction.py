@@ -18,7 +18,7 @@ SCHEMA = {"type": "object", "properties": {"password": TEXT, "note": TEXT, "card
 
 
 def secrets(schema=SCHEMA, **options):
-    tools = Toolbox()
+    tools = Toolbox(providers=())
     tools.add("tool", lambda ctx, arguments: None, schema, effect="read", **options)
     return tools.find("tool").secrets
 

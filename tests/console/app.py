@@ -6,7 +6,7 @@ from tests.support import journal
 from tests.support.app import add_scripted
 from toolfleet import Toolbox, ToolContext, ToolError
 
-tools = Toolbox()
+tools = Toolbox(providers=())
 add_scripted(tools, "read", "read")
 add_scripted(tools, "write", "guarded")
 add_scripted(tools, "write_retried", "guarded", retries=1, retry_delay=0.01)

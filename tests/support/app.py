@@ -21,7 +21,7 @@ from toolfleet import Toolbox, ToolError
 HASTY_SECONDS = 0.5
 SECRET = "text-of-an-exception"
 
-tools = Toolbox()
+tools = Toolbox(providers=())
 
 
 class Script(BaseModel):

@@ -47,7 +47,7 @@ def without_nulls(value):
 
 def test_every_schema_registers_and_every_verdict_equals_jsonschemas():
     answers = {row["id"]: row["ground_truth"][0] for row in rows("bfcl-live-simple-answers.jsonl")}
-    tools, verdicts, repaired = Toolbox(), [], 0
+    tools, verdicts, repaired = Toolbox(providers=()), [], 0
     for row in rows("bfcl-live-simple.jsonl"):
         (function,) = row["function"]
         name, schema = function["name"].replace(".", "_"), standard(function["parameters"])

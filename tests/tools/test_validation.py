@@ -49,13 +49,13 @@ class Tree(BaseModel):
 def typed(kind):
     def handler(x: kind, other: int = 0): ...
 
-    tools = Toolbox()
+    tools = Toolbox(providers=())
     tools.tool(effect="read")(handler)
     return tools.find("handler")
 
 
 def raw(schema):
-    tools = Toolbox()
+    tools = Toolbox(providers=())
     tools.add("raw", lambda ctx, arguments: None, schema, effect="read")
     return tools.find("raw")
 

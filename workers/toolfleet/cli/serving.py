@@ -29,7 +29,7 @@ def dev(app: Annotated[str | None, typer.Argument(metavar="[APP]", help=_APP)] =
     """Run a worker on an embedded broker and ledger, which forget everything when it stops.
 
     They listen where --kafka and --redis say, so other commands and clients find them with no settings.
-    Without APP, it serves one tool, echo.
+    Without APP, it serves one tool, echo. It follows edits to the app, unless --no-reload.
     """
     from toolfleet.dev.foreground import echo_app, serve_in_foreground
     from toolfleet.worker.process import on_signals, run_loop
@@ -37,7 +37,7 @@ def dev(app: Annotated[str | None, typer.Argument(metavar="[APP]", help=_APP)] =
     async def serve() -> None:
         stopping = asyncio.Event()
         on_signals(stopping.set)
-        await serve_in_foreground(toolbox, settings, stopping)
+        await serve_in_foreground(toolbox, app, settings, stopping)
 
     toolbox = load_app(app) if app else echo_app()
     run_loop(serve())

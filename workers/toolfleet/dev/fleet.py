@@ -16,7 +16,7 @@ _DEFAULTS: dict[str, Any] = {"http": "127.0.0.1:0", "fetch_wait_seconds": 0.02}
 
 
 @asynccontextmanager
-async def dev_fleet(tools: Toolbox, **settings: Any) -> AsyncIterator[Settings]:
+async def dev_fleet(tools: Toolbox, app: str | None = None, /, **settings: Any) -> AsyncIterator[Settings]:
     """Serves `tools` for the length of the block, and yields the settings that reach them.
 
     The worker is ready on entry and drained on exit. If it fails, the block is cancelled and its error is raised.
@@ -24,7 +24,7 @@ async def dev_fleet(tools: Toolbox, **settings: Any) -> AsyncIterator[Settings]:
     with embedded_pair() as pair:
         resolved = Settings(**{**_DEFAULTS, **settings, "kafka": pair.kafka, "redis": pair.redis})
         pair.create_topics(Topics(resolved.namespace).all)
-        worker = Worker(tools, resolved)
+        worker = Worker(tools, resolved, app)
         try:
             async with asyncio.TaskGroup() as group:
                 running = group.create_task(worker.run())

@@ -22,10 +22,10 @@ def echo_app() -> Toolbox:
     return tools
 
 
-async def serve_in_foreground(tools: Toolbox, wanted: Settings, stopping: asyncio.Event) -> None:
+async def serve_in_foreground(tools: Toolbox, app: str | None, wanted: Settings, stopping: asyncio.Event) -> None:
     async with AsyncExitStack() as stack:
-        chosen = {"http": wanted.http} | wanted.model_dump(exclude_unset=True)
-        actual = await stack.enter_async_context(dev_fleet(tools, **chosen))
+        chosen = {"http": wanted.http, "reload": True} | wanted.model_dump(exclude_unset=True)
+        actual = await stack.enter_async_context(dev_fleet(tools, app, **chosen))
         exports = []
         if not await _forward(stack, split_address(wanted.kafka.split(",")[0]), split_address(actual.kafka)):
             exports.append(f"TOOLFLEET_KAFKA={actual.kafka}")
@@ -35,6 +35,8 @@ async def serve_in_foreground(tools: Toolbox, wanted: Settings, stopping: asynci
         if exports:
             print(f"The usual addresses are taken or remote. To reach this fleet:\n  export {' '.join(exports)}")
         print(f"Tools: {', '.join(tools.names()) or 'none'}")
+        if app and actual.reload:
+            print("Edits to the app take effect when they are saved.")
         print("ready; in another terminal: toolfleet call TOOL '{...}' --tenant acme", flush=True)
         await stopping.wait()
 

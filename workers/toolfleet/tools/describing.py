@@ -23,6 +23,7 @@ def _describe(tool: Tool) -> ToolDescriptor:
         "outputSchema": tool.output_schema,
         "effect": tool.effect,
         "idempotent": tool.idempotent,
+        "hasSecrets": tool.secrets is not None,
         "strict": tool.strict,
     }
     return ToolDescriptor.model_validate(fields | {"version": fingerprint("", fields, None, None)[:12]})

@@ -11,6 +11,8 @@ from toolfleet.tools.ownership import Owner, current_owner
 from toolfleet.tools.tool import RESERVED_PREFIX, Tool
 from toolfleet_contracts.strict import Provider, refusals
 
+every_registry: "WeakSet[Registry]" = WeakSet()
+
 
 @dataclass(slots=True, eq=False)
 class Inclusion:
@@ -54,6 +56,7 @@ class Registry:
         self.listeners: list[Callable[[], object]] = []
         self.providers = providers
         self.includers: WeakSet[Registry] = WeakSet()
+        every_registry.add(self)
 
     @property
     def inclusions(self) -> list[Inclusion]:

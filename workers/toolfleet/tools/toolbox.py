@@ -194,7 +194,7 @@ class Toolbox:
             options.get("output_schema"), signature.returned_model(function)
         )
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
-        required = False
+        required = "openai" in self._registry.providers
         tool.strict = schemas.strictness(tool.input_schema, options.get("strict"), required=required)
         if tool.registration.owner not in replaced:
             others = (other for other in self._registry.contents.own.get(name, ()) if other.scope != tool.scope)

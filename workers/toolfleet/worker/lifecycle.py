@@ -28,6 +28,7 @@ from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.cancellations import Cancellations
 from toolfleet.worker.continuity import Continuity
 from toolfleet.worker.effects import Effects
+from toolfleet.worker.following import Following
 from toolfleet.worker.intake import Intake
 from toolfleet.worker.limits import Limiter
 from toolfleet.worker.outbox import Outbox
@@ -37,6 +38,7 @@ from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.policy_function import load_function
 from toolfleet.worker.presence import Presence
 from toolfleet.worker.quarantine import Quarantine
+from toolfleet.worker.reloading import Reloader
 from toolfleet.worker.screening import Screening
 from toolfleet.worker.slots import Slots
 from toolfleet.worker.sweep import Sweep
@@ -49,7 +51,10 @@ _LAST_WORDS_SECONDS = 2  # after the drain, to record and answer the calls that 
 class Worker:
     """Serves a toolbox until `stop()`. `run()` raises SetupError if it cannot start."""
 
-    def __init__(self, toolbox: Toolbox, settings: Settings) -> None:
+    def __init__(self, toolbox: Toolbox, settings: Settings, app: str | None = None) -> None:
+        """`app` is where the toolbox was loaded from, which reloading needs."""
+        reloader = Reloader(app, toolbox) if app and settings.reload else None
+        toolbox = reloader.toolbox if reloader else toolbox
         self.ready = asyncio.Event()
         self.listening = asyncio.Event()
         self.http = ""
@@ -89,6 +94,7 @@ class Worker:
         self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)
         self._sweep = Sweep(Parked(self._store), pipeline, intake, settings)
         self._continuity = Continuity(self._store, settings, metrics, self._sweep.due)
+        self._following = Following(toolbox, reloader, self._runner, screening, intake.calls, settings.drain_seconds)
 
         metrics.running.set_function(lambda: slots.used)
         metrics.open.set_function(lambda: len(intake.tasks))
@@ -120,7 +126,7 @@ class Worker:
             log.info("starting", http=self.http, namespace=settings.namespace, tools=self._toolbox.names())
             await self._start_app(stack)
             stack.push_async_callback(self._runner.close)
-            await self._runner.warm(self._toolbox)
+            await self._following.warm()
             self.listening.set()
 
             # Cancellations first: one may name a request that is waiting for us.
@@ -141,6 +147,7 @@ class Worker:
                 self._sweep.run(),
                 self._presence.run(),
                 self._policy.follow(),
+                self._following.run(on_change=self._policy._warn),
                 self._announce(),
                 LoopWatchdog(self._metrics.loop_lag.set).run(),
             ):
@@ -155,7 +162,7 @@ class Worker:
 
     async def _start_app(self, stack: AsyncExitStack) -> None:
         try:
-            await stack.enter_async_context(self._toolbox.running())
+            await stack.enter_async_context(self._toolbox._running(self._following.lifespan))
         except Exception as error:
             log.debug("a startup hook failed", exc_info=error)
             raise SetupError(f"a startup hook of the app failed: {error!r}; --log-level debug shows where") from error

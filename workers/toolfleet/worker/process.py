@@ -34,7 +34,7 @@ def on_signals(first: Callable[[], None], later: Callable[[], None] = lambda: No
 
 def serve_alone(app: str, settings: Settings) -> None:
     async def serve() -> None:
-        worker = Worker(toolbox, settings)
+        worker = Worker(toolbox, settings, app)
         on_signals(worker.stop, worker.hurry)
         await worker.run()
 
@@ -53,7 +53,7 @@ def serve_supervised(app: str, settings: Settings, supervisor: Connection) -> No
                 loop.remove_reader(supervisor.fileno())
                 worker.stop()
 
-        worker, loop = Worker(toolbox, settings), asyncio.get_running_loop()
+        worker, loop = Worker(toolbox, settings, app), asyncio.get_running_loop()
         on_signals(worker.stop)  # never hurry: one Ctrl-C reaches us from the terminal and from the supervisor
         loop.add_reader(supervisor.fileno(), obey)
         introduction = asyncio.create_task(worker.listening.wait())

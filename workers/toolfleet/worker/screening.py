@@ -42,6 +42,7 @@ class Screening:
         function: PolicyFunction | None = None,
         max_reply_bytes: int = MAX_BYTES,
     ) -> None:
+        self.paused = False
         self._max_reply_bytes = max_reply_bytes
         self._toolbox = toolbox
         self._runner = runner
@@ -52,6 +53,8 @@ class Screening:
 
     async def refusal(self, call: Delivery, steps: list[Step] | None = None) -> Outcome | None:
         """Why the call must not run, if anything. Leaves the tool and its arguments on `call`. Explains in `steps`."""
+        while self.paused:  # a reload is between the old hooks and the new
+            await call.wait(0.02)
         request = call.request
         arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
         if not (tools := self._toolbox._candidates(request.tool)):

@@ -1,0 +1,40 @@
+"""Finds tools that were registered and that no caller can reach."""
+
+from toolfleet.tools.ownership import replaced
+from toolfleet.tools.registry import every_registry
+from toolfleet.tools.tool import Tool
+from toolfleet.tools.toolbox import Toolbox
+
+
+def review(toolbox: Toolbox) -> list[str]:
+    found = []
+    for name in toolbox.names():
+        tools = toolbox._candidates(name)
+        if catch_all := next((tool for tool in tools if tool.available is None), None):
+            found += [
+                f"{name} in {_scope(hidden)} is hidden by the newer one in {_scope(catch_all)}, which has no gate; "
+                "register that one first, or give it available="
+                for hidden in tools[tools.index(catch_all) + 1 :]
+            ]
+    return found
+
+
+def doubts(toolbox: Toolbox) -> list[str]:
+    """What may be meant, but is more often a slip."""
+    family = toolbox._registry.family()
+    found = [
+        f"a toolbox of {registry.owner.__name__} is not included, so these are not served: "
+        + ", ".join(sorted(registry.contents.own))
+        for registry in every_registry
+        if registry.contents.own and registry not in family and registry.owner and registry.owner not in replaced
+    ]
+    for tool in toolbox._all():
+        if tool.scope is not None and tool.available is None:
+            found.append(f"{tool.name} in {_scope(tool)} has no gate, so every caller gets it; give it available=")
+        if tool.listed and not tool.description.strip():
+            found.append(f"{tool.name} has no description for a model to read; add a docstring or description=")
+    return sorted(set(found))
+
+
+def _scope(tool: Tool) -> str:
+    return "the default scope" if tool.scope is None else f"the scope {tool.scope!r}"
