@@ -97,3 +97,13 @@ def test_a_server_that_dies_in_a_call_is_not_asked_again_and_none_outlives_a_kil
     fleet.check()
     worker.kill()
     eventually(lambda: all(map(gone, descendants)), "the server and its keeper to end")
+
+
+def test_a_reload_replaces_the_server(fleet, tmp_path):
+    app, server = fleet.folder / "mounted.py", plain_server(tmp_path, tool("a"))
+    app.write_text(APP.format(server=server, options={"effects": {"a": "read"}}))
+    fleet.start_worker("mounted:tools", reload=True)
+    old = fleet.reply(fleet.send("m_a"))["content"]["pid"]
+    app.write_text(APP.format(server=server, options={"effects": {"a": "read"}, "env": {"NEW": "1"}}))
+    eventually(lambda: "NEW" in fleet.reply(fleet.send("m_a"))["content"]["env"], "the new server to answer")
+    eventually(lambda: gone(old), "the old server to end")
