@@ -1,16 +1,28 @@
 """Every setting, once. Each has a flag and a TOOLFLEET_* variable."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from toolfleet.errors import UsageError
 from toolfleet_contracts.decode import MAX_BYTES
 from toolfleet_contracts.jsontext import MAX_DEPTH
+
+# These have no flag, which `ps` would show. Each can be read from a file instead, named by NAME_file.
+SECRETS = ("kafka_password", "redis_password", "redis_sentinel_password", "webhook_secret")
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -68,8 +80,44 @@ class Settings(BaseSettings):
 
     kafka: Annotated[str, AfterValidator(_addresses)] = "127.0.0.1:9092"
     """Kafka's bootstrap servers, separated by commas."""
+    kafka_tls: bool = False
+    """Reach Kafka over TLS. Naming a CA or a certificate turns it on too."""
+    kafka_ca_file: Path | None = None
+    """The CAs to trust for Kafka instead of the system's, as PEM."""
+    kafka_cert_file: Path | None = None
+    """The certificate to show Kafka, as PEM."""
+    kafka_key_file: Path | None = None
+    """Its unencrypted key, if that is not in the same file."""
+    kafka_sasl: Annotated[Literal["plain", "scram-sha-256", "scram-sha-512", "oauthbearer"], _Keyword] | None = None
+    """How to sign in to Kafka: plain, scram-sha-256, scram-sha-512 or oauthbearer."""
+    kafka_username: str | None = None
+    """The user, for plain and scram."""
+    kafka_password_file: Path | None = None
+    """A file that holds that user's password."""
+    kafka_password: str | None = Field(None, repr=False)
+    """The password itself. It has no flag."""
+    kafka_token_hook: str | Callable[[], Any] | None = Field(None, repr=False)
+    """For oauthbearer: a function that returns a token, as module:attribute."""
     redis: Annotated[str, AfterValidator(_redis_url)] = Field("redis://127.0.0.1:6379/0", repr=False)
-    """The URL of the Redis that holds the ledger."""
+    """The URL of the Redis that holds the ledger, or of any node of a Cluster. rediss:// is TLS."""
+    redis_ca_file: Path | None = None
+    """The CAs to trust for Redis instead of the system's, as PEM."""
+    redis_cert_file: Path | None = None
+    """The certificate to show Redis, as PEM."""
+    redis_key_file: Path | None = None
+    """Its unencrypted key, if that is not in the same file."""
+    redis_username: str | None = None
+    """The ACL user, if the URL names none."""
+    redis_password_file: Path | None = None
+    """A file that holds Redis' password."""
+    redis_password: str | None = Field(None, repr=False)
+    """The password itself. It has no flag."""
+    redis_sentinels: Annotated[str, AfterValidator(_addresses)] | None = None
+    """Sentinels' addresses, separated by commas. The URL's host is then the name of the primary that they watch."""
+    redis_sentinel_password_file: Path | None = None
+    """A file that holds the Sentinels' own password."""
+    redis_sentinel_password: str | None = Field(None, repr=False)
+    """The password itself. It has no flag."""
     namespace: Annotated[str, AfterValidator(_namespace)] = "toolfleet"
     """Prefixes the topics, the consumer group and every Redis key."""
     http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:9464"
@@ -78,6 +126,8 @@ class Settings(BaseSettings):
     """Handlers running at once in one worker."""
     processes: int = Field(1, ge=1, le=256)
     """Workers that `toolfleet worker` runs and supervises, behind one HTTP address."""
+    reload: bool = False
+    """Import the app's modules again when they change. On by default in `toolfleet dev`."""
     lease_seconds: float = Field(15, ge=0.5, le=1800)
     """How long a silent worker keeps its claims and, from 6 up, its partitions."""
     drain_seconds: float = Field(25, ge=0)
@@ -96,8 +146,10 @@ class Settings(BaseSettings):
     """How long a call waits for a person's decision."""
     webhook_url: Annotated[str, AfterValidator(_web_url)] | None = Field(None, repr=False)
     """Where to announce each call that waits for approval."""
+    webhook_secret_file: Path | None = None
+    """A file that holds the key that signs those announcements."""
     webhook_secret: str | None = Field(None, repr=False, min_length=16, validate_default=True)
-    """The key that signs those announcements."""
+    """The key itself. It has no flag."""
     max_request_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
     """The largest request."""
     max_reply_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
@@ -112,6 +164,43 @@ class Settings(BaseSettings):
     """debug, info, warning or error."""
     log_format: Annotated[Literal["auto", "json", "text"], _Keyword] = "auto"
     """json, text, or auto: text on a terminal and JSON elsewhere."""
+
+    @field_validator(*SECRETS, mode="before")
+    @classmethod
+    def _secrets_come_from_files(cls, given: Any, info: ValidationInfo) -> Any:
+        if (file := info.data.get(name := f"{info.field_name}_file")) is None:
+            return given
+        try:
+            secret = file.read_text(encoding="utf-8-sig").rstrip("\n")
+        except (OSError, UnicodeError) as error:
+            # Not even the path is quoted: people put the secret there by mistake.
+            cause = getattr(error, "strerror", "not UTF-8")
+            raise ValueError(f"cannot be read from the file that {named(name)} names: {cause}") from None
+        if not secret:
+            raise ValueError(f"is missing: the file that {named(name)} names is empty")
+        if given not in (None, secret):  # the same is no conflict, since settings are passed on whole
+            raise ValueError(f"is given, and so is {named(name)}; keep one")
+        return secret
+
+    @model_validator(mode="after")
+    def _credentials_are_whole(self) -> Self:
+        by_token = self.kafka_sasl == "oauthbearer"
+        by_password = bool(self.kafka_sasl) and not by_token
+        for name, used in (
+            ("kafka_username", by_password),
+            ("kafka_password", by_password),
+            ("kafka_token_hook", by_token),
+        ):
+            if used and not getattr(self, name):
+                raise ValueError(f"{named(name)} must be set for {self.kafka_sasl}")
+            if getattr(self, name) and not self.kafka_sasl:
+                raise ValueError(f"{named(name)} needs {named('kafka_sasl')}, to say how to sign in")
+        for server in ("kafka", "redis"):
+            if getattr(self, f"{server}_key_file") and not getattr(self, f"{server}_cert_file"):
+                raise ValueError(f"{named(f'{server}_key_file')} needs {named(f'{server}_cert_file')}")
+        if (self.redis_ca_file or self.redis_cert_file) and not self.redis.startswith("rediss:"):
+            raise ValueError(f"{named('redis')} must start with rediss:// when a CA or a certificate is named for it")
+        return self
 
     @field_validator("webhook_secret")
     @classmethod
@@ -128,13 +217,19 @@ def load_settings(**given: Any) -> Settings:
     except ValidationError as error:
         problems = []
         for problem in error.errors():
-            name = str(problem["loc"][0])
+            name = str(problem["loc"][0]) if problem["loc"] else ""
             cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
             if problem["type"] == "extra_forbidden":
                 problems.append(f"there is no setting named {name}")
             else:
-                problems.append(f"{flag(name)} (TOOLFLEET_{name.upper()}) {cause}")
+                problems.append(f"{named(name)} {cause}" if name else cause)
         raise UsageError("; ".join(problems)) from None
+
+
+def named(name: str) -> str:
+    """A setting, as an error names it."""
+    variable = f"TOOLFLEET_{name.upper()}"
+    return f"{variable} (or {variable}_FILE)" if name in SECRETS else f"{flag(name)} ({variable})"
 
 
 def flag(name: str) -> str:

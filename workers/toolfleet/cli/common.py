@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -9,12 +10,12 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from toolfleet.settings import Settings, flag, load_settings
+from toolfleet.settings import SECRETS, Settings, flag, load_settings
 from toolfleet.telemetry.logs import configure_logging, printable
 
-KAFKA = ("kafka", "namespace")
-LEDGER = ("redis", "retention_seconds")
-EVERY_SETTING = tuple(Settings.model_fields)
+EVERY_SETTING = tuple(name for name in Settings.model_fields if name not in SECRETS)
+KAFKA = (*(name for name in EVERY_SETTING if name.startswith("kafka")), "namespace")
+LEDGER = (*(name for name in EVERY_SETTING if name.startswith("redis")), "retention_seconds")
 
 Tenant = Annotated[str, typer.Option("--tenant", help="The tenant that the call belongs to.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
@@ -26,6 +27,8 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(**arguments: Any) -> None:
+            if re.search("//[^/]*:.*@|password=", arguments.get("redis") or ""):
+                fail("--redis holds a password, which `ps` shows; use TOOLFLEET_REDIS or --redis-password-file", 2)
             settings = load_settings(**{name: arguments.pop(name) for name in names})
             configure_logging(settings)
             command(settings=settings, **arguments)
