@@ -36,12 +36,12 @@ def exclusively(lock: Path) -> Iterator[None]:
 
 @functools.cache
 def java() -> Path:
-    return _provide("java", f"Java {OLDEST_JAVA} or later", "default-jre-headless", "openjdk", _is_recent_java)
+    return provide("java", f"Java {OLDEST_JAVA} or later", "default-jre-headless", "openjdk", _is_recent_java)
 
 
 @functools.cache
 def redis_server() -> Path:
-    return _provide("redis-server", "redis-server", "redis-server", "redis-server")
+    return provide("redis-server", "redis-server", "redis-server", "redis-server")
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def kafka_jars() -> Path:
 
 def _resolve_jars(jars: Path) -> None:
     environment = {**os.environ, "JAVA_HOME": str(java().resolve().parents[1])}
-    maven = _provide("mvn", "Maven", "maven", "maven")
+    maven = provide("mvn", "Maven", "maven", "maven")
     print(f"Fetching Apache Kafka with Maven, once, into {jars}", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
         shutil.copy(POM, scratch)
@@ -74,7 +74,9 @@ def _is_recent_java(program: Path) -> bool:
     return version is not None and int(version[1]) >= OLDEST_JAVA
 
 
-def _provide(name: str, wanted: str, debian: str, conda: str, suits: Callable[[Path], bool] = Path.exists) -> Path:
+def provide(
+    name: str, wanted: str, debian: str | None, conda: str, suits: Callable[[Path], bool] = Path.exists
+) -> Path:
     prefix = cache_folder() / "conda" / conda
     folders = [None, prefix / "bin"]  # None is PATH.
     if java_home := os.environ.get("JAVA_HOME"):
@@ -98,12 +100,12 @@ def _provide(name: str, wanted: str, debian: str, conda: str, suits: Callable[[P
     raise Unavailable(f"{wanted} was not found; install it and put it on PATH.{failures}")
 
 
-def _installers(debian: str, conda: str, prefix: Path) -> Iterator[tuple[str, list[list[str]]]]:
+def _installers(debian: str | None, conda: str, prefix: Path) -> Iterator[tuple[str, list[list[str]]]]:
     """conda-forge comes first because it changes nothing outside the cache."""
     if manager := shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda"):
         yield (
             "conda-forge",
             [[manager, "create", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge", conda]],
         )
-    if shutil.which("apt-get") and os.geteuid() == 0:
+    if debian and shutil.which("apt-get") and os.geteuid() == 0:
         yield "Debian", [["apt-get", "update"], ["apt-get", "install", "-y", "--no-install-recommends", debian]]

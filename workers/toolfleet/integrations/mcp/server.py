@@ -45,6 +45,7 @@ class Gateway:
     def __init__(self, client: Client, caller: Caller | None, *, wait_seconds: float, poll_seconds: float) -> None:
         self.caller = caller
         self.listings = Listings(client, poll_seconds, self._announce)
+        self.stopped = asyncio.Event()
         self._calls = Calls(client)
         self._wait_seconds = wait_seconds
         self._closes_at = math.inf
@@ -73,6 +74,7 @@ class Gateway:
 
     def stop(self) -> None:
         """From now on, a request that is cut off is no cancellation: that would interrupt writes that are running."""
+        self.stopped.set()
         self._closes_at = min(self._closes_at, asyncio.get_running_loop().time() + DRAIN_SECONDS)
         for listen in self._listens.values():
             listen.close()
@@ -108,7 +110,7 @@ class Gateway:
             # There a dropped stream looks the same as a cancellation. A client with a key can ask again, and must
             # then find the write finished, not interrupted.
             may_return = key and ctx.request is not None and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-            self._calls.abandon(call, cancel=self._closes_at == math.inf and not may_return)
+            self._calls.abandon(call, cancel=not (self.stopped.is_set() or may_return))
             raise
         if can_wait := self._can_follow(call):
             self._calls.keep(call)
@@ -118,7 +120,7 @@ class Gateway:
         return wording.result_of(call, self.listings.last_seen(caller, call.tool), can_wait=can_wait)
 
     def _can_follow(self, call: Call) -> bool:
-        return not call.following.done() and self._closes_at == math.inf
+        return not call.following.done() and not self.stopped.is_set()
 
     async def _wait(self, ctx: Context, call: Call) -> None:
         now = asyncio.get_running_loop().time

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 
 import anyio
 import structlog
@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolfleet.admin.tokens import Tokens
 from toolfleet.errors import UsageError
@@ -75,11 +75,35 @@ class _Entrance:
         http_caller.set(caller)
         # The SDK lets a session be used only by the one who opened it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=repr(caller), scopes=[]))
-        # An older client hears of changes only while its GET stream is open.
-        with self._gateway.listings.watching(caller) if request.method == "GET" else nullcontext():
+        if request.method == "GET":
+            with self._gateway.listings.watching(caller):  # an older client hears of changes only on this stream
+                await self._stream_until_stopped(scope, receive, send)
+        else:
             await self._manager.handle_request(scope, receive, send)
         if request.method == "DELETE":
             self._gateway.forget_session(caller, request.headers.get(MCP_SESSION_ID_HEADER, ""))
+
+    async def _stream_until_stopped(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The stream has no end of its own, so it would hold up every shutdown and then be torn down as an error."""
+        unfinished = False
+
+        async def watch(message: Message) -> None:
+            nonlocal unfinished
+            await send(message)
+            unfinished = message["type"] == "http.response.start" or message.get("more_body", False)
+
+        async def end(stream: anyio.CancelScope) -> None:
+            await self._gateway.stopped.wait()
+            stream.cancel()
+
+        if self._gateway.stopped.is_set():
+            raise HTTPException(503, "the server is stopping")
+        async with anyio.create_task_group() as group:
+            group.start_soon(end, group.cancel_scope)
+            await self._manager.handle_request(scope, receive, watch)
+            group.cancel_scope.cancel()
+        if unfinished:
+            await send({"type": "http.response.body"})
 
     def _identify(self, request: Request, tokens: Tokens) -> Caller:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
