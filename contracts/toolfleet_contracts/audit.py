@@ -44,8 +44,9 @@ class AuditEntry(BaseModel):
     truncated: bool = False
     """The request was too large to repeat here, so its long fields are cut or left out."""
     action: str | None = None
-    """What an operator is about to do: `resolve`, `replay`, `discard` or `cancel`. Tolerate others.
+    """What an operator is about to do: `approve`, `deny`, `resolve`, `replay`, `discard` or `cancel`.
 
+    `withdraw` voids a decision that came too late. Tolerate others.
     Such an entry is `proposed`, and is in Kafka before the action takes effect. Names that are not known are empty.
     """
     operator: str | None = None

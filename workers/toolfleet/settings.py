@@ -15,7 +15,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from toolfleet.errors import UsageError
 from toolfleet_contracts.decode import MAX_BYTES
@@ -63,6 +63,16 @@ def _namespace(name: str) -> str:
     return name
 
 
+def _topic_part(name: str) -> str:
+    # No dots: NS.replies.a.b could then be tenant a's as well as tenant a.b's.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name):
+        raise ValueError("must name tenants of up to 100 letters, digits, hyphens or underscores")
+    return name
+
+
+_Commas = BeforeValidator(
+    lambda names: tuple(filter(None, map(str.strip, names.split(",")))) if isinstance(names, str) else names
+)
 _Keyword = BeforeValidator(lambda word: str(word).lower())
 
 
@@ -120,6 +130,8 @@ class Settings(BaseSettings):
     """The password itself. It has no flag."""
     namespace: Annotated[str, AfterValidator(_namespace)] = "toolfleet"
     """Prefixes the topics, the consumer group and every Redis key."""
+    tenant_topics: Annotated[tuple[Annotated[str, AfterValidator(_topic_part)], ...], NoDecode, _Commas] = ()
+    """Tenants that have topics of their own, separated by commas."""
     http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:9464"
     """Where a worker serves /metrics, /healthz and /readyz. Port 0 picks a free one."""
     concurrency: int = Field(1000, ge=1, le=100_000)
@@ -160,6 +172,12 @@ class Settings(BaseSettings):
     """How many bytes of unfinished requests a worker takes on before it stops reading."""
     fetch_wait_seconds: float = Field(0.1, ge=0.001, le=5)
     """How long Kafka may hold a fetch that finds nothing."""
+    metric_tenants: Annotated[tuple[str, ...], NoDecode, _Commas] = ()
+    """Tenants that get metrics of their own, separated by commas."""
+    tracing: bool = False
+    """Make OpenTelemetry spans."""
+    trace_content: bool = False
+    """Put arguments and results, without their secrets, on the spans."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _Keyword] = "info"
     """debug, info, warning or error."""
     log_format: Annotated[Literal["auto", "json", "text"], _Keyword] = "auto"

@@ -27,7 +27,7 @@ class Connections:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.topics = Topics(settings.namespace)
+        self.topics = Topics(settings.namespace, settings.tenant_topics)
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._store: Store | None = None

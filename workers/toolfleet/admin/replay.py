@@ -11,10 +11,9 @@ from toolfleet.admin.letter import UNREADABLE, Letter, moment
 from toolfleet.broker import Topics
 from toolfleet.ledger.operators import Survey
 from toolfleet.settings import Settings
-from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.arguments import fingerprint_of, read_arguments
 from toolfleet_contracts import Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
-from toolfleet_contracts.identity import fingerprint
 
 Standing = Literal["ready", "settled", "unresolved", "forgotten", "expired", "conflict", "invalid"]
 
@@ -54,7 +53,7 @@ class Rules:
                 return _invalid("with its new request_id it is larger than --max-request-bytes")
         except InvalidRequest as error:
             return _invalid(str(error))
-        if problem := self._route_problem(request):
+        if problem := self._route_problem(letter, request):
             return _invalid(problem)
         if late and not self.lift_deadline and standing != "settled":  # a stored result is sent whatever the time
             return Plan("expired", "its deadline has passed; replay it with --lift-deadline if it is still wanted")
@@ -64,8 +63,7 @@ class Rules:
         return decode_request(value, self.settings.max_request_bytes, self.settings.max_depth)
 
     def fingerprint(self, request: Request) -> str:
-        read = read_arguments(request.arguments, self.settings.max_depth).value
-        return fingerprint(request.tool, request.arguments if read is None else read, request.user_id, request.context)
+        return fingerprint_of(request, read_arguments(request.arguments, self.settings.max_depth))
 
     def _standing(self, letter: Letter, request: Request, survey: Survey) -> tuple[Standing, str]:
         if not request.allow_writes or letter.effect == "read":
@@ -104,10 +102,13 @@ class Rules:
             "or replay it with --allow-forgotten"
         )
 
-    def _route_problem(self, request: Request) -> str | None:
-        topics = Topics(self.settings.namespace)
-        topic = request.reply_to or topics.replies
-        if not topics.is_for_replies(topic):
+    def _route_problem(self, letter: Letter, request: Request) -> str | None:
+        topics = Topics(self.settings.namespace, self.settings.tenant_topics)
+        lane = topics.lane_from(destination(letter, topics))
+        if self.settings.tenant_topics and lane != topics.lane_of(request.tenant):
+            return f"its tenant may not be served from {lane.calls}"
+        topic = request.reply_to or lane.replies
+        if not topics.may_answer(lane, topic):
             return f"{topic} is not a reply topic"
         if (partition := request.reply_partition or 0) >= self.partitions(topic):
             return f"its reply topic {topic} does not exist, or has no partition {partition}"
@@ -121,8 +122,7 @@ def resolve_command(request: Request) -> str:
 
 def destination(letter: Letter, topics: Topics) -> str:
     """The topic that the record came in by. No header can aim a replay at one that does not carry requests."""
-    source = letter.source.partition("/")[0]
-    return source if source.startswith(f"{topics.calls}.") else topics.calls
+    return topics.lane_from(letter.source.partition("/")[0]).calls
 
 
 def _invalid(cause: str) -> Plan:

@@ -14,7 +14,7 @@ from toolfleet.admin.audit import check_text
 from toolfleet.admin.connections import Connections
 from toolfleet.broker import Partition, Record
 from toolfleet.broker.tail import Tail
-from toolfleet.broker.writer import _key_hash
+from toolfleet.broker.writer import key_hash
 from toolfleet.errors import UsageError
 from toolfleet_contracts import jsontext
 from toolfleet_contracts.audit import AuditEntry
@@ -128,7 +128,7 @@ class _TenantTail(Tail):
             # Adding partitions moves a tenant. One with a record from before the start was there all along.
             old = [where.partition for where, start in self.starts.items() if start > self.beginnings[where]]
             sizes = range(max(old, default=0) + 1, len(self.starts) + 1)
-            homes = {_key_hash(self._tenant.encode()) % size for size in sizes}
+            homes = {key_hash(self._tenant.encode()) % size for size in sizes}
             self.starts = {where: start for where, start in self.starts.items() if where.partition in homes}
             self.ends = {where: self.ends[where] for where in self.starts}
         return self.starts

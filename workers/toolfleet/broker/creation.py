@@ -21,7 +21,7 @@ def record_bytes(settings: Settings) -> int:
 
 
 def _configs(settings: Settings, topic: str, replication: int) -> dict[str, str]:
-    topics = Topics(settings.namespace)
+    topics = Topics(settings.namespace, settings.tenant_topics)
     size, keep = record_bytes(settings), _WEEK_MS
     if topic in (topics.dead, topics.overflow):
         size *= 4  # whatever the calls topic let in, compressed perhaps better than we can, and our headers
@@ -42,7 +42,7 @@ async def create_topics(
     extra: list[str] | None = None,
 ) -> dict[str, bool]:
     """Create the topics that are missing, and say of each whether it is new. Existing ones are left as they are."""
-    topics = Topics(settings.namespace)
+    topics = Topics(settings.namespace, settings.tenant_topics)
     names = [*topics.all, *(extra or [])]
     admin = AIOKafkaAdminClient(**connection.options(settings))
     await connection.start(admin, settings)

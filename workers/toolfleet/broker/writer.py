@@ -37,7 +37,7 @@ Ack = asyncio.Future[Rejection | None]
 
 
 @lru_cache(maxsize=32_768)
-def _key_hash(key: bytes) -> int:
+def key_hash(key: bytes) -> int:
     return int(murmur2(key)) & 0x7FFFFFFF
 
 
@@ -81,7 +81,7 @@ class Writer:
 
     def partition_for(self, topic: str, key: bytes) -> int:
         """Where Kafka's Java client would put this key."""
-        return _key_hash(key) % (self._sizes.get(topic) or 1)
+        return key_hash(key) % (self._sizes.get(topic) or 1)
 
     def require(self, *topics: str) -> None:
         if missing := [topic for topic in topics if not self.partitions(topic)]:

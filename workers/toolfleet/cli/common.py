@@ -14,7 +14,7 @@ from toolfleet.settings import SECRETS, Settings, flag, load_settings
 from toolfleet.telemetry.logs import configure_logging, printable
 
 EVERY_SETTING = tuple(name for name in Settings.model_fields if name not in SECRETS)
-KAFKA = (*(name for name in EVERY_SETTING if name.startswith("kafka")), "namespace")
+KAFKA = (*(name for name in EVERY_SETTING if name.startswith("kafka")), "namespace", "tenant_topics")
 LEDGER = (*(name for name in EVERY_SETTING if name.startswith("redis")), "retention_seconds")
 
 Tenant = Annotated[str, typer.Option("--tenant", help="The tenant that the call belongs to.", show_default=False)]

@@ -9,13 +9,14 @@ from typing import Any, Self, Unpack
 
 import structlog
 
-from toolfleet.broker import Topics
+from toolfleet.broker import Headers, Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.client import requests
 from toolfleet.client.requests import CallOptions
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.settings import load_settings
+from toolfleet.telemetry import tracing
 from toolfleet_contracts import Cancel, Reply, ToolCall, ToolDescriptor, jsontext
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 from toolfleet_contracts.descriptor import CATALOG_TOOL
@@ -45,6 +46,12 @@ class _Pending:
     sent: Ack | None = None
     interim: Reply | None = None
     wait_for_approval: bool = False
+    span: Any = None
+
+    @property
+    def answer(self) -> Reply | None:
+        answered = self.reply.done() and not self.reply.cancelled() and not self.reply.exception()
+        return self.reply.result() if answered else None
 
 
 class Client:
@@ -59,17 +66,19 @@ class Client:
         self._tenant = tenant
         self._timeout = timeout
         self._settings = load_settings(**settings)
-        self._topics = Topics(self._settings.namespace)
-        self._reply_to = reply_to or self._topics.replies
-        if not self._topics.is_for_replies(self._reply_to):
-            raise UsageError(f"reply_to must be {self._topics.replies} or {self._topics.replies}.<name>")
+        self._topics = Topics(self._settings.namespace, self._settings.tenant_topics)
+        self._lane = self._topics.lane_of(tenant)
+        self._reply_to = reply_to or self._lane.replies
+        if not self._topics.may_answer(self._lane, self._reply_to):
+            raise UsageError(f"reply_to must be {self._lane.replies} or {self._lane.replies}.<name>")
+        self._tracer = tracing.for_caller(self._settings)
         self._pending: dict[tuple[str, str, str], list[_Pending]] = {}
         self._stack: AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self._writer = await stack.enter_async_context(Writer(self._settings))
-            self._writer.require(self._topics.calls, self._reply_to)
+            self._writer.require(self._lane.calls, self._reply_to)
             # One partition, so that a client reads a small part of the fleet's replies. Its position is known before
             # any request goes out, or a fast reply would be missed.
             self._partition = random.randrange(self._writer.partitions(self._reply_to))
@@ -120,6 +129,9 @@ class Client:
                 self._pending[pending.name].remove(pending)
                 if not self._pending[pending.name]:
                     del self._pending[pending.name]
+                if self._tracer is not None:
+                    self._tracer.note(pending.span, reply.error if (reply := pending.answer) else "no_reply")
+                    pending.span.end()
         return [pending.reply.result() for pending in batch]
 
     async def tools(self, **options: Unpack[CallOptions]) -> list[ToolDescriptor]:
@@ -156,8 +168,10 @@ class Client:
 
     def _prepare(self, call: ToolCall, position: int, options: CallOptions) -> _Pending:
         fields = requests.request_fields(call, position, self._tenant, options)
+        if isinstance(fields["tenant"], str) and self._topics.lane_of(fields["tenant"]) != self._lane:
+            raise UsageError(f"{fields['tenant']!r} uses other topics than this client: give it a client of its own")
         fields["reply_partition"] = self._partition
-        if self._reply_to != self._topics.replies:
+        if self._reply_to != self._lane.replies:
             fields["reply_to"] = self._reply_to
         name = fields["tenant"], fields["id"], fields["request_id"]
         pending = _Pending(name, asyncio.get_running_loop().create_future(), requests.encode(fields))
@@ -173,8 +187,11 @@ class Client:
             if (rejection := sent.result()) and not pending.reply.done():
                 pending.reply.set_exception(SetupError(f"the request was not sent: {rejection.cause}"))
 
-        key, topic = pending.name[0].encode(), self._topics.calls
-        pending.sent = self._writer.send(topic, self._writer.partition_for(topic, key), key, pending.value)
+        key, topic = pending.name[0].encode(), self._lane.calls
+        headers: Headers = ()
+        if self._tracer is not None:
+            pending.span, headers = self._tracer.send(topic, *pending.name[:2])
+        pending.sent = self._writer.send(topic, self._writer.partition_for(topic, key), key, pending.value, headers)
         pending.sent.add_done_callback(acknowledged)
 
     async def _listen(self, tail: Tail) -> None:
@@ -194,7 +211,7 @@ class Client:
             pending.reply.set_result(reply)
 
     def _no_reply(self, batch: list[_Pending], timeout: float) -> NoReply:
-        replies = [p.reply.result() if p.reply.done() and not p.reply.cancelled() else None for p in batch]
+        replies = [pending.answer for pending in batch]
         missing = [pending for pending, reply in zip(batch, replies, strict=True) if reply is None]
         first = missing[0]
         if first.interim is not None:

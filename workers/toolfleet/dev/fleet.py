@@ -23,7 +23,7 @@ async def dev_fleet(tools: Toolbox, app: str | None = None, /, **settings: Any) 
     """
     with embedded_pair() as pair:
         resolved = Settings(**{**_DEFAULTS, **settings, "kafka": pair.kafka, "redis": pair.redis})
-        pair.create_topics(Topics(resolved.namespace).all)
+        pair.create_topics(Topics(resolved.namespace, resolved.tenant_topics).all)
         worker = Worker(tools, resolved, app)
         try:
             async with asyncio.TaskGroup() as group:

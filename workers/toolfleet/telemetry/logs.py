@@ -13,7 +13,8 @@ from toolfleet.settings import Settings
 from toolfleet_contracts import Request
 
 current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
-_NOT_SEARCHED = frozenset(["time", "level", "tenant", "id", "tool", "_record", "_from_structlog"])
+current_trace_id: ContextVar[str | None] = ContextVar("current_trace_id", default=None)
+_NOT_SEARCHED = frozenset(["trace_id", "time", "level", "tenant", "id", "tool", "_record", "_from_structlog"])
 
 
 class Redactor(Protocol):
@@ -61,7 +62,9 @@ def printable(text: str) -> str:
 
 def _add_call(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     if request := current_request.get():
-        return {**event, "tenant": request.tenant, "id": request.id, "tool": request.tool}
+        event = {**event, "tenant": request.tenant, "id": request.id, "tool": request.tool}
+        if trace_id := current_trace_id.get():
+            event["trace_id"] = trace_id
     return event
 
 

@@ -1,11 +1,15 @@
 """Every metric. Label values come from the app or from closed sets, never from a caller."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from importlib.metadata import version
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from toolfleet.telemetry.tallies import Tally, Timings
+from toolfleet_contracts import deadletter
 
 UNKNOWN_TOOL = "(unknown)"
 
@@ -13,14 +17,23 @@ UNKNOWN_TOOL = "(unknown)"
 class Metrics:
     """One worker's metrics, in a registry of their own."""
 
-    def __init__(self) -> None:
+    def __init__(self, tenants: Collection[str] = ()) -> None:
         self.registry = CollectorRegistry()
+        self.tenants = frozenset(tenants)
+        self.tenant_calls = Tally(
+            "toolfleet_tenant_calls",
+            "Final replies, for the tenants that are named in settings.",
+            ("tenant", "outcome"),
+            self.registry,
+        )
         self.calls = Tally("toolfleet_calls", "Final replies.", ("tool", "outcome"), self.registry)
         self.duration = Timings("toolfleet_call_duration_seconds", "How long attempts ran.", ("tool",), self.registry)
         self.queue_wait = Timings(
             "toolfleet_queue_wait_seconds", "From a request's Kafka timestamp to its first attempt.", (), self.registry
         )
         self.running = self._gauge("calls_running", "Slots in use.")
+        self.slots = self._gauge("slots", "Slots in all: the worker's concurrency.")
+        self.oldest_running = self._gauge("oldest_running_call_seconds", "How long the oldest running attempt has run.")
         self.open = self._gauge("calls_open", "Requests taken on and not yet answered.")
         self.backlog = self._gauge(
             "backlog_calls", "Requests in this worker's partitions not yet started, read or unread."
@@ -41,6 +54,12 @@ class Metrics:
         self.ledger_losses = self._counter("ledger_losses", "Times that Redis was found to have lost data.")
         self.redis_up = self._gauge("redis_up", "1 while the ledger answers.")
         self.kafka_up = self._gauge("kafka_up", "1 while Kafka answers.")
+        self._gauge("worker_info", "Always 1.", "version").labels(version("toolfleet")).set(1)
+        for reason in get_args(deadletter.Reason):  # a series that first appears at 1 shows no increase
+            self.dead_letters(reason)
+
+    def tenant_label(self, tenant: str) -> str:
+        return tenant if tenant in self.tenants else "(other)"
 
     def outcomes(self) -> dict[str, int]:
         """Final replies so far, by outcome."""

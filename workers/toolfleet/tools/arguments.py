@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolfleet.tools.extract import extract_json
-from toolfleet_contracts import Issue
+from toolfleet_contracts import Issue, Request
+from toolfleet_contracts.identity import fingerprint
 from toolfleet_contracts.jsontext import JsonError
 
 
@@ -40,3 +41,9 @@ def _decode(text: str, max_depth: int) -> tuple[dict[str, Any], list[str]]:
     if not isinstance(value, dict):
         raise JsonError("must be a JSON object, with one property for each argument")
     return value, repairs
+
+
+def fingerprint_of(request: Request, read: Arguments | None) -> str:
+    """Taken before any tool's repairs, so that a change of tools cannot turn a resend into a conflict."""
+    arguments = request.arguments if read is None or read.value is None else read.value
+    return fingerprint(request.tool, arguments, request.user_id, request.context)

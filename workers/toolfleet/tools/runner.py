@@ -151,6 +151,10 @@ class _Run(Generic[T]):
         self._job: Job | None = None
         self._errand: Errand | None = None
 
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
+
     def cancel(self) -> None:
         """Resolve `outcome` as a cancellation, unless it is resolved already."""
         self._interrupt(Cancelled)

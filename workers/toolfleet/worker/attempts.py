@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
+from toolfleet.telemetry.tracing import Tracer
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
 from toolfleet.tools.tool import Tool
@@ -26,6 +27,7 @@ class Attempts:
         quarantine: Quarantine,
         settings: Settings,
         metrics: Metrics,
+        tracer: Tracer | None = None,
     ):
         self._runner = runner
         self._slots = slots
@@ -34,6 +36,7 @@ class Attempts:
         self._quarantine = quarantine
         self._max_reply_bytes = settings.max_reply_bytes
         self._metrics = metrics
+        self._tracer = tracer
 
     async def enter(self, call: Delivery, last: Outcome | None) -> Outcome | None:
         """Wait for a slot and any limits. Returns None holding them, or else the reason to give up.
@@ -69,16 +72,26 @@ class Attempts:
         return self._processes.setdefault(tool, Slots(tool.processes))
 
     async def run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
+        run = self._run if self._tracer is None else partial(self._run_traced, self._tracer)
         if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
-            return await self._quarantine.watch(call, "handler", partial(self._run, call, tool, number))
-        return await self._run(call, tool, number)
+            return await self._quarantine.watch(call, "handler", partial(run, call, tool, number))
+        return await run(call, tool, number)
+
+    async def _run_traced(self, tracer: Tracer, call: Delivery, tool: Tool, number: int) -> Outcome:
+        with tracer.execute(tool.name, call.request.call_id or call.request.id, number) as span:
+            outcome = await self._run(call, tool, number)
+            tracer.note(span, outcome.error)
+            if tracer.with_content and span.is_recording():
+                span.set_attributes(messages.span_content(call, outcome))
+            return outcome
 
     async def _run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
         if refusal := call.why_not_start():
             return refusal
         assert call.checked is not None
         if call.attempt is None:
-            self._metrics.queue_wait.observe(max(time.time() - call.sent_at / 1000, 0))
+            if not call.resumed:  # a person's wait is no queue
+                self._metrics.queue_wait.observe(max(time.time() - call.sent_at / 1000, 0))
         elif not (fresh := tool.validate(call.checked.value)).issues:
             call.checked.bound = fresh.bound  # the last attempt may have changed its arguments
         timeout, room = min(tool.timeout, call.seconds_left()), messages.room_for_result(call, self._max_reply_bytes)

@@ -53,6 +53,8 @@ class Delivery:
     redaction: Redaction | None = None
     audit_fields: dict[str, Any] | None = None
     attempt: Attempt | None = None
+    error: str | None = None
+    """The code that it was answered with."""
     dead_reason: Reason | None = None
     replayed: bool = False
     suspect: bool = False

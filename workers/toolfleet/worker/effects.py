@@ -13,6 +13,7 @@ from toolfleet.ledger.approvals import CROWDED, LEVELS, Parked
 from toolfleet.ledger.calls import Ledger, Ticket, Verdict
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
+from toolfleet.tools.arguments import fingerprint_of
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
 from toolfleet.tools.tool import Tool
@@ -22,7 +23,6 @@ from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.outbox import Outbox
 from toolfleet.worker.parking import parking_of, pending
 from toolfleet.worker.quarantine import Quarantine
-from toolfleet.worker.screening import fingerprint_of
 
 log = structlog.get_logger()
 
@@ -64,7 +64,9 @@ class Effects:
         Even a refusal goes through the ledger, so that it cannot hide a done effect.
         """
         idempotent = call.tool is not None and not call.tool.guarded
-        ticket = self._ledger.ticket(call.request, fingerprint_of(call), idempotent=idempotent, sent_at=call.sent_at)
+        ticket = self._ledger.ticket(
+            call.request, fingerprint_of(call.request, call.arguments), idempotent=idempotent, sent_at=call.sent_at
+        )
         if refusal is None:
             await self._outbox.propose(call)
         if call.needs:

@@ -17,6 +17,7 @@ from toolfleet.worker.partitions import Partitions
 from toolfleet.worker.pipeline import Pipeline
 from toolfleet.worker.room import NO_FLOW, Flow, Room
 from toolfleet.worker.source import Source
+from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 
 # From one partition, before the next one and the rest of the loop get their turn.
@@ -37,7 +38,8 @@ class Intake:
     ) -> None:
         self._wake = asyncio.Event()
         self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
-        self.overflow = Overflow(writer, Topics(settings.namespace).overflow, self._moved)
+        self._topics = Topics(settings.namespace, settings.tenant_topics)
+        self.overflow = Overflow(writer, self._topics.overflow, self._moved)
         self.calls: dict[Delivery, Source | None] = {}
         self.tasks: dict[object, asyncio.Task[None]] = {}
         self._room = Room(settings.concurrency, settings.max_open_bytes)
@@ -50,6 +52,10 @@ class Intake:
 
     def backlog(self) -> int:
         return self.partitions.backlog() + sum(call.attempt is None for call in self.calls)
+
+    def oldest_running_seconds(self) -> float:
+        attempts = (call.attempt for call in self.calls if call.attempt and not call.attempt.outcome.done())
+        return max((attempt.age for attempt in attempts), default=0)
 
     def close(self) -> None:
         """Start nothing more."""
@@ -127,6 +133,8 @@ class Intake:
         work: Coroutine[Any, Any, object]
         try:
             request = decode_request(record.value, self._settings.max_request_bytes, self._settings.max_depth)
+            if self._settings.tenant_topics:
+                self._require_own_lane(record, request)
         except InvalidRequest as error:
             work = self._pipeline.reject(record, error)
         else:
@@ -137,6 +145,12 @@ class Intake:
             work = self._pipeline.serve(call)
         self._room.add(flow, size)
         self.tasks[work] = self._loop.create_task(self._see_through(work, call, source, offset, flow, size))
+
+    def _require_own_lane(self, record: Record, request: Request) -> None:
+        # Refused unseen by the ledger: a stranger must neither read this tenant's results nor spoil its ids.
+        if self._topics.lane_of(request.tenant) != self._topics.lane_from(record.topic):
+            issue = Issue(path="/tenant", message=f"may not be served from {record.topic}")
+            raise InvalidRequest([issue], request)
 
     async def _see_through(
         self,

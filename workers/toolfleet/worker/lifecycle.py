@@ -21,6 +21,7 @@ from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import probes, serving
 from toolfleet.telemetry.metrics import Metrics
+from toolfleet.telemetry.tracing import Tracer
 from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
 from toolfleet.tools.runner import Runner
@@ -60,12 +61,13 @@ class Worker:
         self.http = ""
         self._toolbox = toolbox
         self._settings = settings
-        self._topics = Topics(settings.namespace)
+        self._topics = Topics(settings.namespace, settings.tenant_topics)
         self._stopping = asyncio.Event()
         self._hurried = asyncio.Event()
         self._failure: BaseException | None = None
 
-        metrics = self._metrics = Metrics()
+        metrics = self._metrics = Metrics(settings.metric_tenants)
+        tracer = self._tracer = Tracer(settings) if settings.tracing else None
         self._writer = Writer(settings)
         self._store = Store(settings)
         self._runner = Runner(max_threads=settings.concurrency)
@@ -76,7 +78,7 @@ class Worker:
         outbox = Outbox(self._writer, settings, metrics, toolbox)
         self._limiter = Limiter(Permits(self._store), slots, ledger.new_token, settings.lease_seconds)
         quarantine = Quarantine(ledger)
-        attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics)
+        attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics, tracer)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
         screening = Screening(
             toolbox,
@@ -88,7 +90,7 @@ class Worker:
             settings.max_reply_bytes,
         )
         peers = Peers(toolbox, self._store, self._writer, settings, lambda place: place in intake.partitions.owned)
-        pipeline = Pipeline(screening, attempts, self._effects, outbox, peers)
+        pipeline = Pipeline(screening, attempts, self._effects, outbox, peers, tracer)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._group = intake.partitions.group
         self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)
@@ -97,6 +99,8 @@ class Worker:
         self._following = Following(toolbox, reloader, self._runner, screening, intake.calls, settings.drain_seconds)
 
         metrics.running.set_function(lambda: slots.used)
+        metrics.slots.set(slots.size)
+        metrics.oldest_running.set_function(intake.oldest_running_seconds)
         metrics.open.set_function(lambda: len(intake.tasks))
         metrics.backlog.set_function(intake.backlog)
         metrics.stuck.set_function(lambda: self._runner.stuck)
@@ -125,6 +129,8 @@ class Worker:
             )
             log.info("starting", http=self.http, namespace=settings.namespace, tools=self._toolbox.names())
             await self._start_app(stack)
+            if self._tracer:  # after the hooks, which may set up a provider
+                self._tracer.export_by_default()
             stack.push_async_callback(self._runner.close)
             await self._following.warm()
             self.listening.set()

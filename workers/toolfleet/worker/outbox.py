@@ -29,7 +29,7 @@ class Outbox:
         self._secrets_of = toolbox._secrets_of
         self._max_depth = settings.max_depth
         self._writer = writer
-        self._topics = Topics(settings.namespace)
+        self._topics = Topics(settings.namespace, settings.tenant_topics)
         self._audit_bytes = settings.max_request_bytes + _AUDIT_EXTRA_BYTES
         self._metrics = metrics
         self._complained: Rejection | None = None
@@ -43,10 +43,11 @@ class Outbox:
     async def find_route(self, call: Delivery) -> Issue | None:
         """Set where the reply goes. If the request names no such place, say why, and use the default."""
         request, writer = call.request, self._writer
-        topic = request.reply_to or self._topics.replies
+        lane = self._topics.lane_from(call.record.topic)
+        topic = request.reply_to or lane.replies
         issue = None
-        if not self._topics.is_for_replies(topic):
-            issue = Issue(path="/reply_to", message=f"must be {self._topics.replies} or {self._topics.replies}.<name>")
+        if request.reply_to and not self._topics.may_answer(lane, topic):
+            issue = Issue(path="/reply_to", message=f"must be {lane.replies} or {lane.replies}.<name>, and no other's")
         elif (request.reply_partition or 0) >= writer.partitions(topic):
             while not await writer.refresh():  # it may be new
                 await call.wait(0.5)
@@ -57,7 +58,7 @@ class Outbox:
             elif (request.reply_partition or 0) >= writer.partitions(topic):
                 issue = Issue(path="/reply_partition", message=f"must be less than {writer.partitions(topic)}")
         if issue or request.reply_partition is None:
-            topic = self._topics.replies if issue else topic
+            topic = lane.replies if issue else topic
             call.route = topic, writer.partition_for(topic, call.key)
         else:
             call.route = topic, request.reply_partition
@@ -82,6 +83,8 @@ class Outbox:
         if rejection := await replied:
             await self.dead_letter(call.record, call.request, "undeliverable", rejection.cause, call.tool)
         self._metrics.calls(call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error or "ok").inc()
+        if self._metrics.tenants:
+            self._metrics.tenant_calls(self._metrics.tenant_label(call.request.tenant), outcome.error or "ok").inc()
         if call.replayed:
             self._metrics.replays.inc()
 

@@ -18,8 +18,8 @@ class Partitions:
     """`changed` is told the sources that were lost in a rebalance, and `arrived` that records wait."""
 
     def __init__(self, settings: Settings, changed: Callable[[set[Source]], None], arrived: Callable[[], None]) -> None:
-        topics = Topics(settings.namespace)
-        self.group = Group(settings, topics.group, [topics.calls, topics.overflow], self)
+        topics = Topics(settings.namespace, settings.tenant_topics)
+        self.group = Group(settings, topics.group, topics.for_workers, self)
         self.owned: dict[Partition, Source] = {}
         self._orphans: list[Source] = []
         self._changed = changed

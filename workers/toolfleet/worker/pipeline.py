@@ -1,9 +1,15 @@
 """The path of one record, from its bytes to its answer."""
 
+import re
+from collections.abc import Coroutine
+from typing import Any
+
 import structlog
 
 from toolfleet.broker import Record
-from toolfleet.telemetry.logs import current_request
+from toolfleet.broker.record import header
+from toolfleet.telemetry.logs import current_request, current_trace_id
+from toolfleet.telemetry.tracing import Tracer
 from toolfleet.tools.outcome import Outcome
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
@@ -15,22 +21,41 @@ from toolfleet_contracts.decode import InvalidRequest
 
 log = structlog.get_logger()
 
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
+
 
 class Pipeline:
     """When a method here returns, the record is finished. One that raises Abandoned leaves it to another worker."""
 
     def __init__(
-        self, screening: Screening, attempts: Attempts, effects: Effects, outbox: Outbox, peers: Peers
+        self,
+        screening: Screening,
+        attempts: Attempts,
+        effects: Effects,
+        outbox: Outbox,
+        peers: Peers,
+        tracer: Tracer | None,
     ) -> None:
+        self._tracer = tracer
         self._peers = peers
         self._screening = screening
         self._attempts = attempts
         self._effects = effects
         self._outbox = outbox
 
-    async def serve(self, call: Delivery) -> bool:
+    def serve(self, call: Delivery) -> Coroutine[Any, Any, bool]:
         """True once the final reply is in Kafka. False if the ledger or another worker has taken on that debt."""
-        current_request.set(call.request)
+        return self._serve(call) if self._tracer is None else self._serve_traced(call, self._tracer)
+
+    async def _serve_traced(self, call: Delivery, tracer: Tracer) -> bool:
+        with tracer.process(call.record.topic, call.record.headers, call.request.tenant, call.request.id) as span:
+            current_trace_id.set(f"{span.get_span_context().trace_id:032x}")
+            answered = await self._serve(call)
+            tracer.note(span, call.error)
+            return answered
+
+    async def _serve(self, call: Delivery) -> bool:
+        _log_as(call)
         try:
             self._outbox.conceal(call)
             misrouted = await self._outbox.find_route(call)
@@ -56,6 +81,7 @@ class Pipeline:
             outcome = Outcome.failure("other", "the worker failed while serving this call")
             if call.needs_ledger:
                 outcome = Outcome.unknown("the worker failed while serving this call", retryable=False)
+        call.error = outcome.error
         if outcome.error == "pending_approval":
             await self._outbox.notify(call, outcome)
             return False
@@ -68,10 +94,16 @@ class Pipeline:
         if error.readable.reply_to is not None:
             error.readable.reply_to = error.readable.reply_partition = None
         call = Delivery(record, error.readable)
-        current_request.set(call.request)
+        _log_as(call)
         await self._outbox.find_route(call)
         call.dead_reason = "invalid_request"
         return await self._outbox.answer(call, _invalid(error))
+
+
+def _log_as(call: Delivery) -> None:
+    current_request.set(call.request)
+    if call.record.headers and (parent := _TRACEPARENT.match(header(call.record.headers, "traceparent") or b"")):
+        current_trace_id.set(parent[1].decode())
 
 
 def _invalid(error: InvalidRequest) -> Outcome:

@@ -23,7 +23,6 @@ from toolfleet.worker.policy_file import PolicyFile
 from toolfleet.worker.policy_function import PolicyFunction
 from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts.decode import MAX_BYTES
-from toolfleet_contracts.identity import fingerprint
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -116,10 +115,3 @@ class Screening:
 def _blocked(call: Delivery, reason: str) -> Outcome:
     call.policy_reason = reason
     return Outcome.refusal("not_permitted", reason)
-
-
-def fingerprint_of(call: Delivery) -> str:
-    """Taken before any tool's repairs, so that a change of tools cannot turn a resend into a conflict."""
-    request, read = call.request, call.arguments
-    arguments = request.arguments if read is None or read.value is None else read.value
-    return fingerprint(request.tool, arguments, request.user_id, request.context)

@@ -1,0 +1,101 @@
+"""One trace from the caller, across Kafka, into the tool. OpenTelemetry is imported only when tracing is on."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from toolfleet.errors import UsageError
+from toolfleet.settings import Settings
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+_Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Tracer:
+    """Spans hold names and error codes. No exception is recorded on them, since its text may hold anything."""
+
+    def __init__(self, settings: Settings) -> None:
+        try:
+            from opentelemetry import context, trace
+            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+        except ModuleNotFoundError:
+            raise UsageError("tracing needs OpenTelemetry, which is missing: pip install 'toolfleet[otel]'") from None
+        self.with_content = settings.trace_content
+        self._trace = trace
+        self._no_parent = context.Context()
+        self._tracer = trace.get_tracer("toolfleet")
+        self._propagator = TraceContextTextMapPropagator()
+
+    def export_by_default(self) -> None:
+        """Unless the app has set up a provider of its own, send spans by OTLP as the OTEL_* variables say."""
+        if not isinstance(self._trace.get_tracer_provider(), self._trace.ProxyTracerProvider):
+            return
+        try:
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+            from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+            from opentelemetry.sdk.trace import TracerProvider
+            from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        except ModuleNotFoundError:
+            raise UsageError("tracing needs an exporter, which is missing: pip install 'toolfleet[otel]'") from None
+        resource = Resource.create({SERVICE_NAME: "toolfleet"}).merge(OTELResourceDetector().detect())
+        provider = TracerProvider(resource=resource)  # it flushes when the process exits
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._trace.set_tracer_provider(provider)
+
+    def send(self, topic: str, tenant: str, id: str) -> tuple["Span", _Headers]:
+        """A span for the caller to end when the reply comes, and the headers that carry it."""
+        attributes = _messaging("send", topic, tenant, id)
+        span = self._tracer.start_span(f"send {topic}", kind=self._trace.SpanKind.PRODUCER, attributes=attributes)
+        carrier: dict[str, str] = {}
+        self._propagator.inject(carrier, self._trace.set_span_in_context(span))
+        return span, [(name, value.encode()) for name, value in carrier.items()]
+
+    def process(self, topic: str, headers: _Headers, tenant: str, id: str) -> AbstractContextManager["Span"]:
+        carrier = {
+            name: value.decode(errors="replace") for name, value in headers if value and name.startswith("trace")
+        }
+        parent = self._propagator.extract(carrier, self._no_parent)
+        attributes = _messaging("process", topic, tenant, id)
+        return self._current(f"process {topic}", attributes, context=parent, kind=self._trace.SpanKind.CONSUMER)
+
+    def execute(self, tool: str, call_id: str, attempt: int) -> AbstractContextManager["Span"]:
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.call.id": call_id,
+            "toolfleet.attempt": attempt,
+        }
+        return self._current(f"execute_tool {tool}", attributes)
+
+    def note(self, span: "Span", error: str | None) -> None:
+        if error is not None:
+            span.set_attribute("toolfleet.outcome", error)
+            if error != "pending_approval":
+                span.set_attribute("error.type", error)
+                span.set_status(self._trace.StatusCode.ERROR)
+
+    @contextmanager
+    def _current(self, name: str, attributes: dict[str, Any], **options: Any) -> Iterator["Span"]:
+        with self._tracer.start_as_current_span(
+            name, attributes=attributes, record_exception=False, set_status_on_exception=False, **options
+        ) as span:
+            yield span
+
+
+def for_caller(settings: Settings) -> Tracer | None:
+    """A program that has loaded OpenTelemetry's SDK is tracing, and its calls belong in its traces."""
+    return Tracer(settings) if settings.tracing or "opentelemetry.sdk.trace" in sys.modules else None
+
+
+def _messaging(operation: str, topic: str, tenant: str, id: str) -> dict[str, Any]:
+    return {
+        "messaging.system": "kafka",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": topic,
+        "toolfleet.tenant": tenant,
+        "toolfleet.id": id,
+    }
