@@ -1,0 +1,136 @@
+"""What is wrong with a fleet's servers, and the fix for each. No I/O."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from toolfleet.admin.status import Status
+from toolfleet.broker import Topics
+from toolfleet.broker.creation import record_bytes
+from toolfleet.broker.inspection import ClusterState, TopicState
+from toolfleet.ledger.health import Durability
+from toolfleet.settings import Settings
+
+_NEARLY_FULL = 0.8
+_CLOCK_GAP_SECONDS = 2
+
+
+class Finding(NamedTuple):
+    """An error breaks a promise or stops the fleet. A warning is a risk that you may have chosen."""
+
+    level: Literal["ok", "warning", "error"]
+    check: str
+    found: str
+    fix: str | None = None
+
+
+def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
+    topics = Topics(settings.namespace, settings.tenant_topics)
+    yield Finding("ok", "kafka", f"{cluster.brokers} broker(s) at {settings.kafka}")
+    if missing := [name for name in topics.all if name not in cluster.topics]:
+        fix = "run `toolfleet topics create`, or check --namespace and that your ACLs show them"
+        yield Finding("error", "topics", f"missing: {', '.join(missing)}", fix)
+    else:
+        yield Finding("ok", "topics", f"all {len(topics.all)} exist")
+    ours = {n: state for n, state in cluster.topics.items() if n in topics.all or n.startswith(f"{topics.replies}.")}
+    configured = {name: state for name, state in ours.items() if state.config}
+    if unread := ours.keys() - configured.keys():
+        yield Finding("warning", "topics", f"cannot read the settings of {', '.join(sorted(unread))}", "grant DescribeConfigs")
+    if ours:
+        yield from _or_ok(_replication(ours), "replication", "every partition has 3 replicas or more, in sync")
+    if configured:
+        yield from _or_ok(_sizes(configured, topics, settings), "sizes", "the topics take the largest records")
+        yield from _or_ok(_retention(configured, topics), "retention", "no topic is compacted or kept under a day")
+
+
+def _or_ok(findings: Iterator[Finding], check: str, found: str) -> list[Finding]:
+    return list(findings) or [Finding("ok", check, found)]
+
+
+def _where(states: dict[str, TopicState], test: Callable[[str, TopicState], object]) -> str:
+    return ", ".join(sorted(name for name, state in states.items() if test(name, state)))
+
+
+def _number(state: TopicState, name: str) -> int:
+    return int(state.config.get(name) or -1)
+
+
+def _replication(states: dict[str, TopicState]) -> Iterator[Finding]:
+    if names := _where(states, lambda _, s: s.leaderless or s.in_sync < _number(s, "min.insync.replicas")):
+        yield Finding("error", "replication", f"cannot be written to: {names}", "bring the missing brokers back")
+    elif names := _where(states, lambda _, s: s.in_sync < s.replicas):
+        yield Finding("warning", "replication", f"replicas are out of sync: {names}", "look at the brokers that lag")
+    if names := _where(states, lambda _, s: s.replicas < 3):
+        fix = "in production run 3 brokers, and raise the topics' replication with kafka-reassign-partitions"
+        yield Finding("warning", "replication", f"fewer than 3 replicas, so a lost disk can lose calls: {names}", fix)
+    if names := _where(states, lambda _, s: s.replicas >= 3 and _number(s, "min.insync.replicas") == 1):
+        yield Finding("warning", "replication", f"one copy counts as written: {names}", "set min.insync.replicas=2")
+    if names := _where(states, lambda _, s: s.config.get("unclean.leader.election.enable") == "true"):
+        fix = "set unclean.leader.election.enable=false"
+        yield Finding("error", "replication", f"a failover may drop acknowledged records: {names}", fix)
+
+
+def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) -> Iterator[Finding]:
+    needed, copies = record_bytes(settings), (topics.dead, topics.overflow)
+    if names := _where(states, lambda n, s: n != topics.control and _number(s, "max.message.bytes") < needed):
+        yield Finding("error", "sizes", f"too small for the size limits: {names}", f"set max.message.bytes={needed}")
+    taken = [_number(s, "max.message.bytes") for n, s in states.items() if n in topics.for_workers and n not in copies]
+    largest = max(taken, default=0)
+    if names := _where(states, lambda n, s: n in copies and needed <= _number(s, "max.message.bytes") <= largest):
+        fix = f"set max.message.bytes={4 * largest}"
+        yield Finding("warning", "sizes", f"no room for the largest request and its added headers: {names}", fix)
+
+
+def _retention(states: dict[str, TopicState], topics: Topics) -> Iterator[Finding]:
+    if names := _where(states, lambda _, s: "compact" in s.config.get("cleanup.policy", "")):
+        yield Finding("error", "retention", f"compaction keeps one record a tenant: {names}", "set cleanup.policy=delete")
+    kept = {n: s for n, s in states.items() if n in (*topics.for_workers, topics.dead, topics.audit)}
+    if names := _where(kept, lambda _, s: 0 <= _number(s, "retention.ms") < 86_400_000):
+        fix = "raise retention.ms above your longest outage"
+        yield Finding("warning", "retention", f"records are deleted within a day, served or not: {names}", fix)
+    if names := _where(kept, lambda _, s: _number(s, "retention.bytes") >= 0):
+        yield Finding("warning", "retention", f"a backlog can push out its oldest: {names}", "set retention.bytes=-1")
+
+
+def of_redis(address: str, info: dict[str, Any], now: float) -> Iterator[Finding]:
+    """`info` is one primary's INFO, and `now` this machine's time."""
+    if not info:
+        fix = "allow INFO, or check by hand for maxmemory-policy noeviction and appendonly yes"
+        yield Finding("warning", "redis", f"{address} does not say how it is set up", fix)
+        return
+    if info.get("role") == "slave":
+        yield Finding("error", "redis", f"{address} is a replica", "name the primary with --redis, or use Sentinels")
+    else:
+        yield Finding("ok", "redis", f"version {info.get('valkey_version') or info.get('redis_version')} at {address}")
+    durability = Durability.from_info(info)
+    if durability.evicts:
+        found = f"{address} has maxmemory-policy {durability.eviction_policy}, so a call can run twice"
+        yield Finding("error", "eviction", found, "set maxmemory-policy noeviction")
+    else:
+        yield Finding("ok", "eviction", f"{address} evicts nothing")
+    if durability.append_only:
+        yield Finding("ok", "persistence", f"{address} keeps an append-only file")
+    else:
+        yield Finding("warning", "persistence", f"{address} loses results when it restarts", "set appendonly yes")
+    if (most := info.get("maxmemory")) and (share := info.get("used_memory", 0) / most) > _NEARLY_FULL:
+        found = f"{address} is {share:.0%} full; when it is full, effectful calls wait"
+        yield Finding("warning", "memory", found, "raise maxmemory, or lower --retention-seconds")
+    if (micros := info.get("server_time_usec")) and (gap := abs(micros / 1e6 - now)) > _CLOCK_GAP_SECONDS:
+        found = f"the clocks of {address} and this machine differ by {gap:.0f} s"
+        yield Finding("warning", "clock", found, "run NTP on Redis and on every caller")
+
+
+def of_workers(status: Status, partitions: int | None) -> Iterator[Finding]:
+    serving = [worker for worker in status.workers if not worker.draining]
+    if not serving:
+        fix = "start `toolfleet worker APP` with the same --namespace and --redis"
+        yield Finding("error", "workers", "none is serving", fix)
+        return
+    yield Finding("ok", "workers", f"{len(serving)} serving, with a backlog of {status.backlog}")
+    if partitions and len(serving) > partitions:
+        found = f"{len(serving)} workers share {partitions} partitions"
+        yield Finding("warning", "workers", found, "add partitions to the calls and overflow topics, or run fewer")
+    if len({(worker.version, worker.catalog) for worker in serving}) > 1:
+        yield Finding("warning", "workers", "they differ in version or tools", "finish the deploy, or roll it back")
+    if status.unresolved:
+        found = f"{status.unresolved} call(s) may or may not have taken effect"
+        yield Finding("warning", "calls", found, "see `toolfleet calls list`, and resolve each")
