@@ -42,8 +42,14 @@ def test_doctor_and_status_follow_a_fleet(fleet):
 def test_one_server_being_away_does_not_hide_the_others_faults(fleet, closed_address, tmp_path):
     with Redis(tmp_path, {"maxmemory-policy": "allkeys-lru", "appendonly": "no"}) as redis:
         code, found = doctor(fleet, kafka=closed_address, redis=redis.url)
-    assert (code, found) == (1, {("error", "kafka"), ("error", "eviction"), ("warning", "persistence"), ("error", "workers")})
-    assert doctor(fleet, namespace="absent", redis=f"redis://{closed_address}") == (1, {("error", "topics"), ("error", "redis")})
+    assert (code, found) == (
+        1,
+        {("error", "kafka"), ("error", "eviction"), ("warning", "persistence"), ("error", "workers")},
+    )
+    assert doctor(fleet, namespace="absent", redis=f"redis://{closed_address}") == (
+        1,
+        {("error", "topics"), ("error", "redis")},
+    )
 
 
 @pytest.mark.parametrize(

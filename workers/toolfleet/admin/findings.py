@@ -34,7 +34,9 @@ def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
     ours = {n: state for n, state in cluster.topics.items() if n in topics.all or n.startswith(f"{topics.replies}.")}
     configured = {name: state for name, state in ours.items() if state.config}
     if unread := ours.keys() - configured.keys():
-        yield Finding("warning", "topics", f"cannot read the settings of {', '.join(sorted(unread))}", "grant DescribeConfigs")
+        yield Finding(
+            "warning", "topics", f"cannot read the settings of {', '.join(sorted(unread))}", "grant DescribeConfigs"
+        )
     if ours:
         yield from _or_ok(_replication(ours), "replication", "every partition has 3 replicas or more, in sync")
     if configured:
@@ -82,7 +84,9 @@ def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) ->
 
 def _retention(states: dict[str, TopicState], topics: Topics) -> Iterator[Finding]:
     if names := _where(states, lambda _, s: "compact" in s.config.get("cleanup.policy", "")):
-        yield Finding("error", "retention", f"compaction keeps one record a tenant: {names}", "set cleanup.policy=delete")
+        yield Finding(
+            "error", "retention", f"compaction keeps one record a tenant: {names}", "set cleanup.policy=delete"
+        )
     kept = {n: s for n, s in states.items() if n in (*topics.for_workers, topics.dead, topics.audit)}
     if names := _where(kept, lambda _, s: 0 <= _number(s, "retention.ms") < 86_400_000):
         fix = "raise retention.ms above your longest outage"

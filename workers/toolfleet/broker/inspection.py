@@ -33,7 +33,9 @@ async def inspect_cluster(settings: Settings) -> ClusterState:
     try:
         brokers = len((await admin.describe_cluster())["brokers"])
         # All of them, since asking about a topic by name can create it.
-        found = [topic for topic in await admin.describe_topics() if topic["topic"].startswith(f"{settings.namespace}.")]
+        found = [
+            topic for topic in await admin.describe_topics() if topic["topic"].startswith(f"{settings.namespace}.")
+        ]
         wanted = [ConfigResource(ConfigResourceType.TOPIC, topic["topic"]) for topic in found]
         configs = {
             name: {entry[0]: entry[1] for entry in entries}
@@ -41,7 +43,9 @@ async def inspect_cluster(settings: Settings) -> ClusterState:
             for _, _, _, name, entries in response.resources
         }
     except connection.FAILURES as error:
-        raise SetupError(f"Kafka at {settings.kafka} would not describe its topics: {error!r}; check its ACLs") from None
+        raise SetupError(
+            f"Kafka at {settings.kafka} would not describe its topics: {error!r}; check its ACLs"
+        ) from None
     finally:
         await connection.stop(admin)
     topics = {

@@ -52,5 +52,7 @@ def status(as_json: AsJson = False, *, settings: Settings) -> None:
     if workers:
         print()
     columns = ["host", "pid", "version", "state", "partitions", "running", "concurrency", "backlog"]
-    rows = [w | {"state": "draining" if w["draining"] else "serving", "partitions": len(w["partitions"])} for w in workers]
+    rows = [
+        w | {"state": "draining" if w["draining"] else "serving", "partitions": len(w["partitions"])} for w in workers
+    ]
     return Listing(columns, as_json=False).add(rows)
