@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from toolfleet.cli import approvals, audit, calling, calls, console, dlq, mcp, policy, serving, tools, topics
+from toolfleet.cli import approvals, audit, calling, calls, console, dlq, health, mcp, policy, serving, tools, topics
 from toolfleet.cli.common import fail
 from toolfleet.errors import SetupError, UsageError
 
@@ -18,6 +18,8 @@ app.command()(calling.call)
 app.command()(mcp.mcp)
 app.command()(console.console)
 app.command()(audit.audit)
+app.command()(health.status)
+app.command()(health.doctor)
 app.add_typer(tools.app, name="tools")
 app.add_typer(topics.app, name="topics")
 app.add_typer(dlq.app, name="dlq")

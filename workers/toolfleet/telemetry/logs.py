@@ -107,5 +107,7 @@ def configure_logging(settings: Settings) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=level, force=True)
+    for name in ("httpx", "httpx2", "mcp.client"):  # they log whole URLs, and a URL may hold a key
+        logging.getLogger(name).setLevel(max(level, logging.WARNING))
     # aiokafka reports an outage ten times a second, and its debug lines quote records. We log each change once.
     logging.getLogger("aiokafka").setLevel(logging.WARNING if level == logging.DEBUG else logging.CRITICAL)
