@@ -11,6 +11,7 @@ import psutil
 from scripts.stack import free_port
 from tests.support.waiting import eventually
 from toolfleet import BlockingClient, Client, Toolbox
+from toolfleet.admin import Approvals, Connections
 from toolfleet.dev import dev_fleet
 from toolfleet.tools.loading import load_app
 
@@ -113,3 +114,28 @@ def test_the_fixture_serves_a_fleet_that_follows_its_toolbox(start_fleet):
     with BlockingClient("test") as own:  # finds the fleet through the variables
         replies = [each.call("pay", id="1", allow_writes=True) for each in (client, own)]
     assert ([reply.replayed for reply in replies], paid) == ([False, True], ["test"])
+
+
+async def test_an_approval_is_for_the_scope_that_was_asked_about():
+    async def send(id, **options):
+        return (await client.call("wire", id=id, request_id=id, allow_writes=True, **options)).error
+
+    tools, ran, special = Toolbox(), [], {"1", "2"}
+    tools.add("wire", lambda ctx, arguments: ran.append("usual"), {}, effect="irreversible")
+    gated = {"scope": "special", "available": lambda ctx: ctx.id in special}
+    tools.add("wire", lambda ctx, arguments: ran.append("special"), {}, effect="irreversible", **gated)
+    async with (
+        dev_fleet(tools) as settings,
+        Client("a", kafka=settings.kafka) as client,
+        Connections(settings) as connections,
+    ):
+        assert [await send(id) for id in "123"] == ["pending_approval"] * 3
+        special ^= {"2", "3"}
+        for id in "123":
+            await Approvals(connections).decide("a", id, approve=True, by="ann", level="admin")
+        assert await send("1", wait_for_approval=True) is None
+        for id in "23":
+            assert await send(id) == "pending_approval"
+            await Approvals(connections).decide("a", id, approve=True, by="ann", level="admin")
+            assert await send(id, wait_for_approval=True) is None
+    assert ran == ["special", "usual", "special"]

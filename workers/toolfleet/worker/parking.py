@@ -34,7 +34,7 @@ def parking_of(call: Delivery, token: str, settings: Settings) -> dict[str, Any]
         settings.approval_seconds,
         max(int(deadline.timestamp() * 1000), 1) if deadline else None,
         announce=settings.webhook_url is not None,
-    )
+    ) | {"scope": (call.tool and call.tool.scope) or False}
 
 
 def pending(call: Delivery) -> Outcome:

@@ -54,6 +54,7 @@ local function park(key, entry, op, parking)
   if not parking then return {'to_park'} end
   entry.s, entry.t, entry.tenant, entry.id, entry.l, entry.a, entry.x = 'parked', op[2], op[5], op[6], nil, nil, nil
   entry.p = {level = op[13], at = now, window = parking.window, ends = now, sent = entry.p and entry.p.sent or {}}
+  entry.p.scope = parking.scope or nil
   redis.call('SET', key .. ':ask', parking.ask, 'PX', whole(held))
   index(key, 'parked', now)
   if parking.announce then index(key, 'unannounced', now) end

@@ -46,6 +46,8 @@ function operations.claim(key, op)
   if active and entry.l > now and not (entry.s == 'retrying' and entry.t == earlier_token) then return {'wait'} end
   -- An approval serves one run of a call, with its retries. It ends when the call has failed.
   local unapproved = level_needed > (same and entry.s ~= 'failed' and entry.a and entry.a.level or 0)
+  -- And it is for the handler that the approver was shown, not another scope's.
+  if parking and same and entry.p and entry.p.scope ~= (parking.scope or nil) then unapproved = true end
   if same and (entry.s == 'running' or entry.s == 'unknown' or (active and entry.d)) then
     if refusal or unapproved or not idempotent then
       if active then mark_unknown(key, entry, op, 'lapsed') end
