@@ -32,7 +32,7 @@ def restore(fleet):
         fleet.redis.expire(key, 3600)
     for letter in json.loads(sample(fleet, "dead-letters.json")):
         key, value = letter["key"].encode("latin-1"), letter["value"].encode("latin-1")
-        fleet.send_raw(value, key=key, headers=letter["headers"], topic="dead")
+        fleet.send_raw(value, key=key, headers=list(map(tuple, letter["headers"])), topic="dead")
     return {fields["id"]: fields for fields in map(json.loads, sample(fleet, "requests.jsonl").splitlines())}
 
 

@@ -22,8 +22,7 @@ async def examine(connections: Connections) -> AsyncIterator[list[Finding]]:
         yield [_failure("kafka", error)]
     try:
         store = await connections.store()
-        for address, info in (await store.info()).items():
-            yield list(findings.of_redis(address, info, time.time()))
+        yield list(findings.of_redis(store.address, await store.info(), time.time()))
         yield list(findings.of_workers(await Fleet(connections).status(), partitions))
     except SetupError as error:
         yield [_failure("redis", error)]

@@ -96,7 +96,7 @@ def _retention(states: dict[str, TopicState], topics: Topics) -> Iterator[Findin
 
 
 def of_redis(address: str, info: dict[str, Any], now: float) -> Iterator[Finding]:
-    """`info` is one primary's INFO, and `now` this machine's time."""
+    """`info` is what INFO says, and `now` this machine's time."""
     if not info:
         fix = "allow INFO, or check by hand for maxmemory-policy noeviction and appendonly yes"
         yield Finding("warning", "redis", f"{address} does not say how it is set up", fix)

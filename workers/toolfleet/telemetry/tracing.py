@@ -31,7 +31,7 @@ class Tracer:
 
     def export_by_default(self) -> None:
         """Unless the app has set up a provider of its own, send spans by OTLP as the OTEL_* variables say."""
-        if not isinstance(self._trace.get_tracer_provider(), self._trace.ProxyTracerProvider):
+        if _has_provider():
             return
         try:
             from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -86,8 +86,13 @@ class Tracer:
 
 
 def for_caller(settings: Settings) -> Tracer | None:
-    """A program that has loaded OpenTelemetry's SDK is tracing, and its calls belong in its traces."""
-    return Tracer(settings) if settings.tracing or "opentelemetry.sdk.trace" in sys.modules else None
+    """A program that has set up a tracer provider is tracing, and its calls belong in its traces."""
+    return Tracer(settings) if settings.tracing or _has_provider() else None
+
+
+def _has_provider() -> bool:
+    trace = sys.modules.get("opentelemetry.trace")
+    return trace is not None and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def _messaging(operation: str, topic: str, tenant: str, id: str) -> dict[str, Any]:
