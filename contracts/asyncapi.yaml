@@ -20,7 +20,9 @@ servers:
 channels:
   calls:
     address: "{namespace}.calls"
-    description: Requests. Whoever can write here is trusted to name the tenant. Any key and partition is served.
+    description: |
+      Requests. Whoever can write here is trusted to name the tenant. Any key and partition is served. A tenant with
+      topics of its own uses `{namespace}.calls.<tenant>` and `{namespace}.replies.<tenant>` instead.
     parameters: &namespace
       namespace:
         $ref: "#/components/parameters/namespace"

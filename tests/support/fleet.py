@@ -88,12 +88,18 @@ class Fleet:
             stack.callback(self.recorder.close)
             for name, kind in {"calls": "requests", "replies": "replies", "audit": "audit", "dead": "dead"}.items():
                 self.recorder.watch(self.topic(name), 1 if name == "dead" else self.partitions, kind)
+            eventually(self._has_leaders, "the new partitions to have leaders")
             stack.callback(lambda: [worker.kill() for worker in self.workers])
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def _has_leaders(self):
+        with suppress(KafkaException):
+            self.recorder.catch_up()
+            return True
 
     def _delete(self):
         with suppress(KafkaException):  # a private server may be gone by now
