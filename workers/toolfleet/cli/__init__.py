@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from toolfleet.cli import approvals, audit, calling, calls, console, dlq, health, mcp, policy, serving, tools, topics
+from toolfleet.cli import (
+    approvals,
+    audit,
+    calling,
+    calls,
+    chat,
+    console,
+    dlq,
+    health,
+    mcp,
+    policy,
+    serving,
+    tools,
+    topics,
+)
 from toolfleet.cli.common import fail
 from toolfleet.errors import SetupError, UsageError
 
@@ -15,6 +29,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serving.worker)
 app.command()(serving.dev)
 app.command()(calling.call)
+app.command()(chat.chat)
 app.command()(mcp.mcp)
 app.command()(console.console)
 app.command()(audit.audit)
