@@ -1,0 +1,1 @@
+from tests.frameworks.common import loopback_only  # noqa: F401

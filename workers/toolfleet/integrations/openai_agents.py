@@ -1,0 +1,151 @@
+"""The fleet's tools for the OpenAI Agents SDK."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    ModelResponse,
+    RunContextWrapper,
+    RunState,
+    Tool,
+    ToolApprovalItem,
+    ToolOutputImage,
+    ToolOutputText,
+)
+from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
+
+from toolfleet.errors import UsageError
+from toolfleet.integrations.adapter import Adapter, as_object, as_sent, at_step, refuse_twins
+from toolfleet_contracts import Reply, ToolCall, ToolDescriptor, jsontext
+from toolfleet_contracts.providers.common import Shown, data_url, openai_schema
+from toolfleet_contracts.trust import UNTRUSTED_NOTICE
+
+__all__ = ["FleetAgent", "FleetTools", "collect_decisions"]
+
+Context = TypeVar("Context")
+
+
+class FleetTools(Adapter[Any]):
+    """A FleetAgent's way to the fleet. `per_run` gets the run's `context`.
+
+    Needs `session_id` and `turn`, which name one `Runner.run` and its resumes: the SDK gives a run no lasting name.
+    """
+
+
+@dataclass
+class FleetAgent(Agent[Context]):
+    """An Agent that also has the fleet's tools: `FleetAgent(name="Support", fleet=FleetTools(client, ...))`."""
+
+    fleet: FleetTools = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()  # type: ignore[no-untyped-call]
+        self._offered: set[str] = set()
+        self._offers: WeakKeyDictionary[RunContextWrapper[Any], dict[str, _Offer]] = WeakKeyDictionary()
+        self.hooks = _Hooks(self.hooks.own if isinstance(self.hooks, _Hooks) else self.hooks)
+
+    async def get_system_prompt(self, run_context: RunContextWrapper[Context]) -> str:
+        return f"{await super().get_system_prompt(run_context) or ''}\n\n{UNTRUSTED_NOTICE}".lstrip()
+
+    async def get_all_tools(self, run_context: RunContextWrapper[Context]) -> list[Tool]:
+        options = self.fleet._options(run_context.context)
+        if not options.get("session_id") or options.get("turn") is None:
+            raise UsageError("give FleetTools a session_id and a turn: they keep a resumed run from repeating a call")
+        own, tools = await super().get_all_tools(run_context), await self.fleet._list(options)
+        refuse_twins(tools, [tool.name for tool in own])
+        offers = self._offers[run_context] = {tool.name: _Offer(self, tool) for tool in tools}
+        self._offered.update(offers)
+        return [*own, *(offer.tool for offer in offers.values())]
+
+    async def _ask(self, run: RunContextWrapper[Any], tool: str, arguments: dict[str, Any], call_id: str) -> Reply:
+        # The SDK holds call ids unique within a run, but an agent that serves as a tool has a run of its own.
+        options = at_step(self.fleet._options(run.context), None, self.name)
+        return await self.fleet._send(ToolCall(tool, as_sent(arguments), call_id=call_id), options)
+
+
+async def collect_decisions(state: RunState[Any, Any]) -> list[Reply]:
+    """Ask the fleet about a paused run's calls, and let those that have ended go on. Returns the others' replies."""
+    context = state._context
+    assert context is not None
+
+    async def collect(item: ToolApprovalItem) -> Reply | None:
+        agent, name = item.agent, item.name or ""
+        if not isinstance(agent, FleetAgent) or name not in agent._offered or item.call_id is None:
+            return None
+        reply = await agent._ask(context, name, as_object(item.arguments or ""), item.call_id)
+        if not reply.final:
+            return reply
+        state.approve(item)  # a denied call too: this only lets the model read how it ended
+        return None
+
+    return [reply for reply in await asyncio.gather(*map(collect, state.get_interruptions())) if reply]
+
+
+class _Offer:
+    """One tool, for one turn of one run.
+
+    The SDK can pause only before it invokes a tool, and only the fleet's answer says whether to. So a call is sent when
+    the SDK asks about approval, and its reply is kept for the invocation.
+    """
+
+    def __init__(self, agent: FleetAgent[Any], tool: ToolDescriptor) -> None:
+        self._agent = agent
+        self._replies: dict[str, Reply] = {}
+        self.tool = FunctionTool(
+            tool.name,
+            tool.description,
+            openai_schema(tool),
+            self._invoke,
+            strict_json_schema=tool.strict,
+            needs_approval=self._waits,
+        )
+
+    async def look_ahead(self, run: RunContextWrapper[Any], calls: list[ResponseFunctionToolCall]) -> None:
+        """For arguments that are no JSON object, even blank ones, the SDK would pause without asking."""
+        if not all(_is_object(call.arguments) for call in calls):
+            waits = await asyncio.gather(*(self._waits(run, as_object(c.arguments), c.call_id) for c in calls))
+            self.tool.needs_approval = any(waits)
+
+    async def _waits(self, run: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
+        reply = await self._agent._ask(run, self.tool.name, arguments, call_id)
+        if self._agent.fleet._pauses_for(reply):
+            return True
+        self._replies[call_id] = reply
+        return False
+
+    async def _invoke(self, run: ToolContext[Any], text: str) -> Any:
+        reply = self._replies.pop(run.tool_call_id, None)
+        shown = Shown.of(reply or await self._agent._ask(run, self.tool.name, as_object(text), run.tool_call_id))
+        images = [ToolOutputImage(image_url=data_url(image)) for image in shown.images]
+        return [ToolOutputText(text=shown.text), *images] if images else shown.text
+
+
+class _Hooks(AgentHooks[Any]):
+    """The agent's own hooks, and then a look at the model's raw calls, which no tool gets in time."""
+
+    def __init__(self, own: AgentHooks[Any] | None) -> None:
+        self.own = own
+        for name in dir(AgentHooks) if own else ():
+            if name.startswith("on_") and name != "on_llm_end":
+                setattr(self, name, getattr(own, name))
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        if self.own:
+            await self.own.on_llm_end(context, agent, response)
+        offers = agent._offers.get(context, {}) if isinstance(agent, FleetAgent) else {}
+        calls = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
+        called = offers.keys() & {call.name for call in calls}
+        await asyncio.gather(*(offers[n].look_ahead(context, [c for c in calls if c.name == n]) for n in called))
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(jsontext.loads(text), dict)
+    except jsontext.JsonError:
+        return False
