@@ -6,11 +6,10 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from tests.chaos.scene import LEASE_SECONDS, PARTITIONS, wait
@@ -89,15 +88,11 @@ def duplicate(scene, rng, *, deliberate):
 
 def flood(scene, rng):
     def overflowed():
-        topic = scene.fleet.topic("overflow")
-        asked = scene.fleet.admin.list_offsets(
-            {TopicPartition(topic, n): OffsetSpec.latest() for n in range(PARTITIONS)}
-        )
-        with suppress(KafkaException):  # the broker may be restarting
-            return [sum(answer.result().offset for answer in asked.values())]
+        partitions = [TopicPartition(scene.fleet.topic("overflow"), number) for number in range(PARTITIONS)]
+        return scene.fleet.recorder.offsets(partitions, OffsetSpec.latest())
 
-    before, partition, count = wait(overflowed, "the overflow topic's size"), rng.randrange(PARTITIONS), 0
-    while (overflowed() or before) == before:  # its owner may be dead or draining, and then the flood goes on
+    before, partition, count = overflowed(), rng.randrange(PARTITIONS), 0
+    while overflowed() == before:  # its owner may be dead or draining, and then the flood goes on
         assert count < 20 * FLOOD_CALLS, "nothing overflowed"
         for _ in range(FLOOD_CALLS if not count else FLOOD_CALLS // 10):
             scene.traffic.send("flood", rng, partition)

@@ -88,18 +88,13 @@ class Fleet:
             stack.callback(self.recorder.close)
             for name, kind in {"calls": "requests", "replies": "replies", "audit": "audit", "dead": "dead"}.items():
                 self.recorder.watch(self.topic(name), 1 if name == "dead" else self.partitions, kind)
-            eventually(self._has_leaders, "the new partitions to have leaders")
+            self.recorder.catch_up()  # so that the new partitions have leaders
             stack.callback(lambda: [worker.kill() for worker in self.workers])
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
-
-    def _has_leaders(self):
-        with suppress(KafkaException):
-            self.recorder.catch_up()
-            return True
 
     def _delete(self):
         with suppress(KafkaException):  # a private server may be gone by now
@@ -140,6 +135,7 @@ class Fleet:
     def environment(self, env=None, **settings):
         settings = {"http": "127.0.0.1:0", "log_format": "json"} | self.settings | settings
         ours = {f"TOOLFLEET_{name.upper()}": str(value) for name, value in settings.items()}
+        ours["PYTHONDONTWRITEBYTECODE"] = ""  # or each process would compile the whole package anew
         return os.environ | ours | {journal.FOLDER: str(self.folder), "PYTHONPATH": str(ROOT)} | (env or {})
 
     def start_worker(self, app=APP, *, wait=True, env=None, **settings):

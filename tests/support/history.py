@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from operator import methodcaller
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from tests.support.waiting import PATIENCE, eventually
 
@@ -101,7 +101,7 @@ class Recorder:
     """Fills a history from a thread of its own, through outages."""
 
     def __init__(self, kafka, namespace, admin):
-        self._admin = admin
+        self._kafka, self._admin = kafka, admin
         self._jobs = deque()
         self.history = History()
         self._changed = threading.Condition()
@@ -145,16 +145,24 @@ class Recorder:
                 return value
         raise AssertionError(f"waited {timeout} s for {what}")
 
+    def offsets(self, partitions, which):
+        def ask():
+            try:
+                found = self._admin.list_offsets(dict.fromkeys(partitions, which), request_timeout=PATIENCE)
+                found = {(p.topic, p.partition): future.result().offset for p, future in found.items()}
+            except KafkaException:  # a new topic has no leader yet, or this client keeps one from before a restart
+                self._admin = AdminClient({"bootstrap.servers": self._kafka, "log_level": 0})
+                return None
+            return [[found[p.topic, p.partition] for p in partitions]]
+
+        return eventually(ask, "Kafka to list offsets")[0]
+
     def catch_up(self):
         """Return once everything that Kafka holds now is in the history."""
         partitions = [TopicPartition(*partition) for partition in self._partitions]
 
-        def offsets(which):
-            found = self._admin.list_offsets(dict.fromkeys(partitions, which), request_timeout=PATIENCE)
-            found = {(p.topic, p.partition): future.result().offset for p, future in found.items()}
-            return [found[partition] for partition in self._partitions]
-
-        bounds = list(zip(offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest()), strict=True))
+        firsts, ends = (self.offsets(partitions, which) for which in (OffsetSpec.earliest(), OffsetSpec.latest()))
+        bounds = list(zip(firsts, ends, strict=True))
 
         def read():
             positions = self._do(self._consumer.position, partitions)

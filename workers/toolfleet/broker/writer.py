@@ -11,11 +11,12 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from toolfleet.broker import connection
+from toolfleet.broker import closed_transport, connection
 from toolfleet.broker.record import Headers
 from toolfleet.settings import Settings
 
 log = structlog.get_logger()
+closed_transport.guard()  # here, since every program that stays connected has a writer
 
 _BATCH_BYTES = 256_000
 _ZSTD = 4
