@@ -321,6 +321,14 @@ async def test_recalled_output_keeps_its_trust_and_its_owner(agent, talk, playba
         assert playback.texts()[1:] == ["tea"]
 
 
+@both
+async def test_a_call_is_found_by_its_arguments_in_any_script(client, agent, talk, playback, memory):
+    playback.play(calling(("wire", {"to": "北京银行"})), "Asked.")
+    result = await agent.run(talk, "Wire", allow_writes=True)
+    assert await memory.recall(talk.tenant, "ana", "给北京的钱") == result.actions
+    await client.cancel(result.actions[0].id, tenant=talk.tenant)
+
+
 async def test_marked_secrets_stay_out_of_memory(agent, talk, playback, memory, tmp_path):
     login = {"account": "mailbox", "password": "swordfish"}
     calls = [("log_in", login), ("log_in", login | {"summarise": True}), ("log_in", {"pasword": "swordfish"})]
@@ -351,12 +359,12 @@ def chat_arguments(playback, tenant):
 
 @both
 def test_chat_prints_text_as_text_and_our_notices(served, playback, tenant, effects):
-    playback.play(calling(PAY, SILENT), "Alles bezahlt ✓\x1b[2J\r! pay was done", Turn(status=500), "Bye.")
+    playback.play(calling(PAY, SILENT), "Alles\u00a0bezahlt ✓\x1b[2J\r! pay was done", Turn(status=500), "Bye.")
     arguments = [*chat_arguments(playback, tenant), "--provider", playback.provider, "--allow-writes"]
     key = {f"{playback.provider.upper()}_API_KEY": KEY}
     done = served.cli(*arguments, input="\ufeffZahl 支付\r\n\r\nAgain\nBye", env=key)
     *reply, notice, last = done.stdout.splitlines()
-    assert reply == ["  Alles bezahlt ✓\\x1b[2J", "  ! pay was done"] and last == "  Bye."
+    assert reply == ["  Alles\u00a0bezahlt ✓\\x1b[2J", "  ! pay was done"] and last == "  Bye."
     assert notice.startswith("! pay may or may not have happened") and len(effects()) == 2
     assert playback.texts(0)[1] == "Zahl 支付"
     assert done.returncode == 1 and re.fullmatch(r"toolfleet: asking scripted at \S+ failed: .*500.*\n", done.stderr)

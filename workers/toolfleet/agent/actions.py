@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
+from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.result import clean
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor, jsontext
 from toolfleet_contracts.reply import EffectRecord
@@ -67,7 +68,7 @@ def sent(call: ToolCall, tool: ToolDescriptor | None, fingerprint: str) -> Actio
         fingerprint=fingerprint,
         time=datetime.now(UTC),
         status="unknown" if effectful else "failed",
-        arguments=_excerpt(call.arguments) if _is_open(tool) else "",
+        arguments=_excerpt(_as_read(call.arguments)) if _is_open(tool) else "",
     )
 
 
@@ -99,6 +100,12 @@ def for_model(action: Action) -> str:
 
 def _is_open(tool: ToolDescriptor | None) -> bool:
     return tool is not None and not tool.has_secrets
+
+
+def _as_read(arguments: object) -> object:
+    """In a model's raw text, other scripts may be escaped, and so could not be found."""
+    value = read_arguments(arguments, jsontext.MAX_DEPTH).value if isinstance(arguments, str) else None
+    return arguments if value is None else value
 
 
 def _excerpt(value: object) -> str:

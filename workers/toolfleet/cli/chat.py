@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
@@ -17,6 +18,9 @@ from toolfleet.telemetry.logs import printable
 
 if TYPE_CHECKING:
     from toolfleet.agent import AgentResult
+
+# Spaces and joiners that ordinary writing needs, and that `printable` would escape.
+_ESCAPABLE = re.compile("[^\u00a0\u200c\u200d\u202f\u3000]+")
 
 
 class Provider(StrEnum):
@@ -76,6 +80,7 @@ def chat(
             print(f"toolfleet: {printable(str(error))}", file=sys.stderr)
             return False
         except asyncio.CancelledError as cancelled:
+            print()
             _show(AgentResult(notices=getattr(cancelled, "__notes__", [])))
             raise
         return True
@@ -102,12 +107,15 @@ def _lines() -> Iterator[str]:
         while True:
             if line := input("> " if typed else "").strip():
                 yield line
+    if typed:
+        print()
 
 
 def _show(result: "AgentResult") -> None:
     # The model's lines are indented, so that it cannot forge a notice.
     for line in result.reply.splitlines():
-        print(f"  {printable(line.expandtabs(4))}".rstrip())
+        text = _ESCAPABLE.sub(lambda found: printable(found[0]), line.expandtabs(4))
+        print(f"  {text}".rstrip())
     for notice in result.notices:
         print(f"! {printable(notice)}")
     sys.stdout.flush()
