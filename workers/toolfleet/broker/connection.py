@@ -1,17 +1,20 @@
 """What every Kafka client of ours shares: its options, and how it starts and stops."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from aiokafka.errors import KafkaError
 
+from toolfleet.broker import security
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 
 FAILURES: tuple[type[Exception], ...] = (KafkaError, OSError, TimeoutError)
 _START_SECONDS = 10
 _STOP_SECONDS = 2
+_GOODBYE_SECONDS = 0.1
 
 
 def options(settings: Settings, request_seconds: float = 15) -> dict[str, Any]:
@@ -19,6 +22,7 @@ def options(settings: Settings, request_seconds: float = 15) -> dict[str, Any]:
         "bootstrap_servers": settings.kafka,
         "client_id": "toolfleet",
         "request_timeout_ms": int(request_seconds * 1000),
+        **security.options(settings),
     }
 
 
@@ -39,7 +43,19 @@ def unreachable(settings: Settings) -> SetupError:
     )
 
 
+def forbidden_topics(settings: Settings, topics: list[str]) -> SetupError:
+    return SetupError(
+        f"Kafka at {settings.kafka} does not let {settings.kafka_username or 'this user'} use {', '.join(topics)}; "
+        "grant the ACLs in docs/security.md, or check --namespace (TOOLFLEET_NAMESPACE)"
+    )
+
+
 def missing_topics(settings: Settings, topics: list[str]) -> SetupError:
+    """Why Kafka does not list these. If we sign in, it may be hiding them, and this blocks for a moment to ask."""
+    if security.is_secured(settings):
+        with ThreadPoolExecutor(1) as thread:
+            if hidden := thread.submit(asyncio.run, security.forbidden(settings, topics)).result():
+                return forbidden_topics(settings, hidden)
     return SetupError(
         f"Kafka at {settings.kafka} has no topic {', '.join(topics)}; "
         "run `toolfleet topics create`, or check --namespace (TOOLFLEET_NAMESPACE)"
@@ -53,21 +69,34 @@ async def start(client: Any, settings: Settings) -> None:
     except BaseException as error:
         await stop(client)
         if isinstance(error, FAILURES):
-            raise unreachable(settings) from error
+            worth_asking = security.is_secured(settings) or not isinstance(error, TimeoutError)
+            refusal = await security.refusal(settings) if worth_asking else None
+            raise (SetupError(refusal) if refusal else unreachable(settings)) from error
         raise
 
 
 async def stop(client: Any) -> None:
     """Close a client in bounded time: with the broker away, aiokafka's own stop() waits for it to return."""
-    closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
-    closing.add_done_callback(lambda task: task.cancelled() or task.exception())
-    await asyncio.wait([closing], timeout=_STOP_SECONDS)
-    if closing.done() and not closing.cancelled() and not closing.exception():
+    inner = getattr(client, "client", None) or client._client
+    if await _closes(client.stop() if hasattr(client, "stop") else client.close(), inner):
         return
-    closing.cancel()
     for part in filter(None, (getattr(client, name, None) for name in ("_sender", "_coordinator", "_fetcher"))):
         for task in vars(part).values():
             if isinstance(task, asyncio.Task):
                 task.cancel()
-    with suppress(*FAILURES):
-        await (getattr(client, "client", None) or client._client).close()
+    await _closes(inner.close(), inner)
+
+
+async def _closes(attempt: Coroutine[Any, Any, None], inner: Any) -> bool:
+    transports = [link._writer.transport for link in inner._conns.values() if link._writer]
+    encrypted = [transport for transport in transports if transport.get_extra_info("ssl_object")]
+    closing = asyncio.ensure_future(attempt)
+    closing.add_done_callback(lambda task: task.cancelled() or task.exception())
+    for _ in range(round(_STOP_SECONDS / _GOODBYE_SECONDS)):
+        if (await asyncio.wait([closing], timeout=_GOODBYE_SECONDS))[0]:
+            return not closing.cancelled() and not closing.exception()
+        for transport in encrypted:
+            if transport.is_closing():  # TLS waits 30 s for the broker's goodbye, which does not always come
+                transport.abort()
+    closing.cancel()
+    return False

@@ -62,6 +62,8 @@ async def create_topics(
         for name, code, *message in (await admin.create_topics(wanted)).topic_errors if wanted else ():
             if errors.for_code(code) is errors.TopicAlreadyExistsError:
                 existing.add(name)
+            elif errors.for_code(code) is errors.TopicAuthorizationFailedError:
+                raise SetupError(f"Kafka does not let this user create {name}; grant the ACLs in docs/security.md")
             elif code:
                 raise SetupError(
                     f"Kafka would not create {name}: {(message and message[0]) or errors.for_code(code).__name__}"
