@@ -1,5 +1,6 @@
 """Whether this Redis can keep the promises, at start and from then on."""
 
+import asyncio
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
@@ -35,7 +36,13 @@ class Pulse(NamedTuple):
 
 async def heartbeat(store: Store, *, first_ledger: bool = False) -> Pulse:
     """Touch every shard. One that has lost data starts anew from now, unless no call has ever been claimed."""
-    shards = await store.on_every_shard("heartbeat", first_ledger)
+    beats = (store.apply(f"{shard}marker", "heartbeat", first_ledger) for shard in store.shards)
+    shards: list[Any] = await asyncio.gather(*beats, return_exceptions=True)
+    # Noted even if others failed: while one node of a Cluster is away, another may lose writes.
+    store.last_seen_on |= {s: beat[1] for s, beat in zip(store.shards, shards, strict=True) if isinstance(beat, list)}
+    for beat in shards:
+        if isinstance(beat, BaseException):
+            raise beat
     store.last_seen = min(seen for _, seen, *_ in shards)
     return _pulse(store, shards)
 

@@ -1,22 +1,19 @@
-"""The connection to Redis: all the operations of a tick travel as one script call."""
+"""The connection to Redis: all the operations of a tick travel as one script call, or on a Cluster one a shard."""
 
 import asyncio
 from collections import deque
-from contextlib import suppress
-from hashlib import sha1
-from importlib.resources import files
+from contextlib import AsyncExitStack
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import orjson
 import structlog
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, NoScriptError, RedisError
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import NoScriptError
 
-from toolfleet.errors import SetupError
+from toolfleet import tls
+from toolfleet.ledger.cluster import Call, Cluster
+from toolfleet.ledger.sentinel import Sentinels
+from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Server, cause_of
 from toolfleet.settings import Settings
 
 log = structlog.get_logger()
@@ -24,12 +21,7 @@ log = structlog.get_logger()
 SHARDS = 64  # part of the stored format: each shard is one Redis Cluster slot
 _BATCH_OPERATIONS = 500
 _BATCH_BYTES = 4_000_000
-_TIMEOUT_SECONDS = 3
-_FAILURES = (RedisError, OSError, TimeoutError)
-_SCRIPT = "\n".join(
-    part.read_text() for part in sorted(files(__package__).joinpath("lua").iterdir(), key=lambda part: part.name)
-)
-_SCRIPT_SHA = sha1(_SCRIPT.encode()).hexdigest()
+_FOLLOW_SECONDS = 0.25
 
 
 class LedgerDown(Exception):
@@ -44,35 +36,52 @@ class Store:
         self.shards = [f"{settings.namespace}:{{{settings.namespace}{shard}}}:" for shard in range(SHARDS)]
         self._last_failure = ""
         self.last_seen = 0
+        self.last_seen_on: dict[str, int] = {}
+        """By shard. A Cluster's nodes have their own clocks, and lose their own writes."""
         self.up = asyncio.Event()
-        url = urlsplit(settings.redis)
-        self.address = url.netloc.rpartition("@")[2] or url.path
+        self._cluster: Cluster | None = None
+        if tls.is_on(settings, "redis"):
+            tls.context(settings, "redis")  # redis-py would report a bad file as a failure to connect
+        self._server = Server(settings)
+
+    @property
+    def address(self) -> str:
+        return ", ".join(server.name for server in self._primaries())
+
+    def _primaries(self) -> list[Server]:
+        return self._cluster.primaries if self._cluster else [self._server]
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        # No resends behind our back, and no socket timeout: on Python 3.11 it swallows cancellation.
-        self._redis = Redis.from_url(self._settings.redis, retry=Retry(NoBackoff(), 0), socket_timeout=None, protocol=2)
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                await self._redis.script_load(_SCRIPT)
-        except _FAILURES as error:
-            await self._redis.aclose()
-            if isinstance(error, AuthenticationError):
-                raise SetupError(
-                    f"Redis at {self.address} refuses the password; fix --redis (TOOLFLEET_REDIS)"
-                ) from None
-            raise SetupError(
-                f"cannot reach Redis at {self.address} ({str(error).rstrip('.') or 'no answer'}); "
-                "start it, or name the right URL with --redis (TOOLFLEET_REDIS)"
-            ) from None
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(lambda: self._server.close())
+            if self._settings.redis_sentinels:
+                sentinels = Sentinels(self._settings, self._settings.redis_sentinels)
+                stack.push_async_callback(sentinels.close)
+                self._server = Server(self._settings, await sentinels.primary(explain=True))
+                stack.push_async_callback(_end, self._loop.create_task(self._follow(sentinels)))
+            await self._server.prepare()
+            if (await self._server.info()).get("cluster_enabled"):
+                self._cluster = Cluster(self._settings, self._server, self.shards)
+                stack.push_async_callback(self._cluster.close)
+                await self._cluster.open()
+            self._stack = stack.pop_all()
         self.up.set()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._flusher:
-            self._flusher.cancel()
-            await asyncio.wait([self._flusher])
-        await self._redis.aclose()
+            await _end(self._flusher)
+        await self._stack.aclose()
+
+    async def _follow(self, sentinels: Sentinels) -> None:
+        """Ask all the time, not only after a failure: a deposed primary goes on taking writes that it will drop."""
+        while True:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            if (address := await sentinels.primary()) and address != self._server.address:
+                deposed, self._server = self._server, Server(self._settings, address)
+                log.warning("Redis has a new primary", redis=self.address)
+                await deposed.close()
 
     def key(self, kind: str, digest: str) -> str:
         return f"{self.shards[int(digest[:2], 16) % SHARDS]}{kind}:{digest}"
@@ -106,8 +115,8 @@ class Store:
                 keys, operations, futures = zip(*batch, strict=True)
                 try:
                     results = await self._run(keys, operations)
-                except _FAILURES as error:
-                    cause = str(error) or "no answer in time"
+                except FAILURES as error:
+                    cause = cause_of(error)
                     futures += tuple(future for _, _, future in self._queue)
                     self._queue.clear()
                     results = [[b"error", cause.encode()]] * len(futures)
@@ -124,29 +133,55 @@ class Store:
 
     async def _run(self, keys: tuple[str, ...], operations: tuple[bytes, ...]) -> list[Any]:
         lease, retention = int(self._settings.lease_seconds * 1000), int(self._settings.retention_seconds * 1000)
+        if self._cluster:
+            return await self._run_on_cluster(self._cluster, keys, operations, (lease, retention))
         arguments = (len(keys), *keys, b"[%b]" % b",".join(operations), lease, retention, self.last_seen)
-        async with asyncio.timeout(_TIMEOUT_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             try:
-                results: list[Any] = await self.command("EVALSHA", _SCRIPT_SHA, *arguments)
+                results: list[Any] = await self._server.command("EVALSHA", SCRIPT_SHA, *arguments)
             except (NoScriptError, RedisConnectionError):  # one dropped connection is no outage
-                results = await self.command("EVAL", _SCRIPT, *arguments)
+                results = await self._server.command("EVAL", SCRIPT, *arguments)
         return results
 
-    async def command(self, *words: object) -> Any:
-        return await self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
+    async def _run_on_cluster(
+        self, cluster: Cluster, keys: tuple[str, ...], operations: tuple[bytes, ...], times: tuple[int, int]
+    ) -> list[Any]:
+        places: dict[str, list[int]] = {}
+        for place, key in enumerate(keys):
+            places.setdefault(_shard_of(key), []).append(place)
+        calls: dict[str, Call] = {}
+        for shard, own in places.items():
+            batch = b"[%b]" % b",".join(operations[place] for place in own)
+            calls[shard] = [keys[place] for place in own], (batch, *times, self.last_seen_on.get(shard, 0))
+        results: list[Any] = [None] * len(keys)
+        failed: dict[str, str] = {}
+        for shard, outcome in (await cluster.run(calls)).items():
+            if isinstance(outcome, str):
+                failed[shard] = outcome
+                self.note_down(outcome)
+                outcome = [[b"error", outcome.encode()]] * len(places[shard])
+            for place, result in zip(places[shard], outcome, strict=True):
+                results[place] = result
+        if failed:  # what is queued behind a failed operation must not overtake it
+            for key, _, future in self._queue:
+                if _shard_of(key) in failed and not future.done():
+                    future.set_exception(LedgerDown(failed[_shard_of(key)]))
+            self._queue = deque(queued for queued in self._queue if _shard_of(queued[0]) not in failed)
+        return results
 
     async def info(self) -> dict[str, Any]:
-        """What INFO says, or nothing where it is not allowed. Managed services block CONFIG, but seldom this."""
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                return dict(await self._redis.info())
-        except _FAILURES:
-            return {}
+        """What INFO says, or nothing where it is not allowed. Of several primaries, the worst eviction and AOF."""
+        infos = await asyncio.gather(*(server.info() for server in self._primaries()))
+        merged = {name: value for info in infos for name, value in info.items()}
+        for name, safe in (("maxmemory_policy", "noeviction"), ("aof_enabled", 1)):
+            if unsafe := [info[name] for info in infos if info.get(name, safe) != safe]:
+                merged[name] = unsafe[0]
+        return merged
 
     async def reconnect(self) -> None:
         """Drop idle connections: after a failover they may lead to a server that is now a replica."""
-        with suppress(*_FAILURES):
-            await self._redis.connection_pool.disconnect(inuse_connections=False)
+        if not self._cluster:  # whose replicas answer MOVED
+            await self._server.drop_idle()
 
     def note_down(self, cause: str) -> None:
         if self.up.is_set():
@@ -163,3 +198,12 @@ class Store:
         if not self.up.is_set():
             log.info("the ledger answers again")
         self.up.set()
+
+
+def _shard_of(key: str) -> str:
+    return key[: key.index("}") + 2]
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
