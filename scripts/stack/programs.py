@@ -45,6 +45,12 @@ def redis_server() -> Path:
 
 
 @functools.cache
+def valkey_server() -> Path:
+    with exclusively(cache_folder() / "valkey.lock"):
+        return provide("valkey-server", "valkey-server", "valkey-server", "valkey-server")
+
+
+@functools.cache
 def kafka_jars() -> Path:
     """The folder that holds Kafka and all that it needs, resolved once for each version of pom.xml."""
     jars = cache_folder() / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"

@@ -35,12 +35,20 @@ class Redis(Server):
             **(config or {}),
         }
 
+    def _program(self) -> Path:
+        return programs.redis_server()
+
     def _prepare(self) -> list[str]:
         file = self.folder / "redis.conf"
         file.write_text("".join(f"{name} {value}\n" for name, value in self.config.items()))
-        return [str(programs.redis_server()), str(file), *self._arguments]
+        return [str(self._program()), str(file), *self._arguments]
 
     def _answers(self) -> bool:
         with socket.create_connection((HOST, self.port), timeout=2) as connection:
             connection.sendall(b"PING\r\n")
             return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
+
+
+class Valkey(Redis):
+    def _program(self) -> Path:
+        return programs.valkey_server()
