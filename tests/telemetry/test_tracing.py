@@ -101,7 +101,9 @@ def test_one_trace_runs_from_the_caller_into_the_tool(fleet, collector, content)
 
 def test_with_tracing_off_no_exporter_is_loaded_and_logs_still_carry_the_trace(fleet):
     app = "import sys\nfrom tests.support.app import tools\n@tools.tool(effect='read')\n"
-    (fleet.folder / "plain.py").write_text(app + "def loaded() -> bool:\n    return 'opentelemetry.exporter' in sys.modules")
+    (fleet.folder / "plain.py").write_text(
+        app + "def loaded() -> bool:\n    return 'opentelemetry.exporter' in sys.modules"
+    )
     worker = fleet.start_worker("plain:tools")
     assert fleet.reply(fleet.send("loaded"))["content"] is False
     fleet.reply(fleet.send("write", {"fail": "backend"}, headers=[("traceparent", f"00-{'ab' * 16}-{'1' * 16}-01")]))

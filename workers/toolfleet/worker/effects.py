@@ -206,11 +206,14 @@ class Effects:
         room = messages.room_for_result(call, self._settings.max_reply_bytes)
         ask = partial(self._runner.reconcile, call.tool, call.checked, call.context(1), room)
         found = await self._quarantine.watch(call, "reconcile", ask)
-        return found if found and found.status == "success" else None
+        if found is None or found.status != "success":
+            return None
+        return call.redaction.outcome(found) if call.redaction else found
 
     async def _record_late(self, call: Delivery, ticket: Ticket, token: str, late: Awaitable[Outcome]) -> None:
         """A handler that outlived its timeout or cancellation may yet say what happened."""
         outcome = await late
+        outcome = call.redaction.outcome(outcome) if call.redaction else outcome
         if outcome.status != "unknown":
             verdict = await self._insist(partial(self._ledger.record, ticket, token, outcome))
             if verdict.kind == "recorded":
