@@ -1,0 +1,27 @@
+{{- if .Values.alerts.enabled }}
+{{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+{{- $rules := list }}
+{{- $unused := deepCopy .Values.alerts.overrides }}
+{{- range $rule := $group.rules }}
+  {{- $override := get $.Values.alerts.overrides .alert | default dict }}
+  {{- $_ := unset $unused .alert }}
+  {{- $expr := .expr | trim | replace `job="toolfleet"` (include "toolfleet.series" $) }}
+  {{- if hasKey $override "threshold" }}
+    {{- if not (regexMatch `> [0-9.]+$` $expr) }}{{ fail (printf "%s has no threshold" .alert) }}{{ end }}
+    {{- $expr = regexReplaceAll `> [0-9.]+$` $expr (printf "> %s" (toJson $override.threshold)) }}
+  {{- end }}
+  {{- $_ := mergeOverwrite $rule (pick $override "for" "labels") (dict "expr" $expr) }}
+  {{- with $.Values.alerts.runbookUrl }}
+    {{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" . (lower $rule.alert)) }}
+  {{- end }}
+  {{- if dig "enabled" true $override }}{{ $rules = append $rules $rule }}{{ end }}
+{{- end }}
+{{- range $name, $_ := $unused }}{{ fail (printf "alerts.overrides: there is no alert named %s" $name) }}{{ end }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "toolfleet.metadata" (list . "alerts" .Values.alerts.labels) | nindent 2 }}
+spec:
+  groups:
+    - name: {{ $group.name }}
+      rules: {{- toYaml $rules | nindent 8 }}
+{{- end }}
