@@ -3,6 +3,8 @@
 import ast
 import asyncio
 import inspect
+import json
+import os
 import re
 import subprocess
 import sys
@@ -66,6 +68,22 @@ def test_the_policy_functions_example():
     assert decide(call).action == "block"
     call.context["own_orders"] = ["A-1"]
     assert decide(call) is None
+
+
+async def test_the_mounting_example(tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (tmp_path / "notes.txt").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    tools = run(*blocks("docs/mounting.md")).tools
+    reply = await testing.run(tools, "git_status", {"repo_path": str(tmp_path)})
+    assert reply.ok and "notes.txt" in str(reply.content)
+
+
+async def test_the_sandbox_example():
+    arguments, content = blocks("docs/sandbox.md", "json")
+    reply = await testing.run(run(*blocks("docs/sandbox.md")).tools, "toolfleet_python", arguments)
+    assert (reply.content, reply.trust) == (json.loads(content), "untrusted")
 
 
 @pytest.mark.real_kafka
