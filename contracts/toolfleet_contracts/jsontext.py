@@ -8,6 +8,8 @@ from typing import Any
 import pydantic_core
 
 MAX_DEPTH = 64
+ANY_DEPTH = 190
+"""For text that we wrote or checked before: above any setting, and within what the parser takes."""
 _SHORT = 200  # characters: with an exponent below 100, too few for the digits of a float that overflows
 _LONG_EXPONENT = re.compile(r"[eE]\+?\d{3}")
 

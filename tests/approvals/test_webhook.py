@@ -88,5 +88,5 @@ def test_a_url_that_could_never_work_is_refused(url):
 def test_a_worker_does_not_start_with_a_malformed_secret(fleet, receiver):
     ended = fleet.cli("worker", APP, webhook_url=receiver.url, webhook_secret="whsec_not base64, by any means!")
     assert ended.returncode == 2
-    assert "--webhook-secret" in ended.stderr
+    assert "TOOLFLEET_WEBHOOK_SECRET" in ended.stderr
     assert "by any means" not in ended.stderr

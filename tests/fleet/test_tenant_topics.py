@@ -1,6 +1,7 @@
 """A tenant's own topics, on which an ACL, not the request, says who is calling."""
 
 import json
+import time
 
 import pytest
 
@@ -85,3 +86,17 @@ def test_no_tenants_reply_topics_lie_within_anothers():
     assert load_settings(tenant_topics="a, b,").tenant_topics == ("a", "b")
     with pytest.raises(UsageError, match="--tenant-topics"):
         load_settings(tenant_topics="a.b")
+
+
+def test_a_worker_that_has_not_heard_of_a_tenants_topic_still_holds_its_records_to_that_tenant(fleet):
+    fleet.create_topic("replies.bank", fleet.partitions)
+    fleet.start_worker()
+    fleet.check_at_end = False  # the requests are in no calls topic of this fleet
+
+    def moved(offset, tenant):
+        origin = f"1 {fleet.topic('calls.bank')} 0 {offset} {int(time.time() * 1000)}"
+        return fleet.send_all([request(tenant=tenant)], topic="overflow", headers=[("toolfleet-origin", origin)])[0]
+
+    forged, honest = moved(0, "acme"), moved(1, "bank")
+    assert (fleet.reply(forged)["error"], fleet.reply(honest)["ok"]) == ("invalid_request", True)
+    assert [start["tenant"] for start in fleet.journal.starts()] == ["bank"]

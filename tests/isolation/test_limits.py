@@ -139,3 +139,14 @@ def test_without_redis_quotas_let_reads_go_and_tools_limits_hold(make_fleet, tmp
         redis.start()
         fleet.check()
         fleet.check_at_end = False
+
+
+def test_calls_over_a_quota_hold_no_subprocess_of_an_isolated_tool(fleet):
+    worker = fleet.start_worker(
+        "tests.isolation.isolated_app:tools", policy=policy(fleet, "[tenants.acme]\nconcurrency = 1")
+    )
+    fleet.journal.wait("start", fleet.send("read", {"gate": "go"}).id)
+    fleet.send_all([request("apart") for _ in range(3)])
+    worker.wait_metric("toolfleet_calls_open", 4)
+    assert fleet.reply(fleet.send("apart", tenant="other"))["content"] == "ran"
+    fleet.journal.open("go")

@@ -35,7 +35,7 @@ async def run(
     """One call, through a worker's own steps: gates, permission, validation, policy, timeout and retries.
 
     There is no ledger, so an `id` is not remembered and fleet-wide limits do not apply. A call that needs a person
-    answers `pending_approval` unless `approved`. Hooks run around the call, unless `tools.running()` is open.
+    answers `pending_approval` unless `approved`. Startup and shutdown hooks run around the call.
     """
     resolved = load_settings(**{**(settings or {}), **({"policy": policy} if policy else {})})
     fields = requests.request_fields(ToolCall(name, arguments, id=id), 0, "test", options)

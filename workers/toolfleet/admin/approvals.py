@@ -17,7 +17,6 @@ from toolfleet.ledger.operators import Operators, Parking
 from toolfleet.tools.outcome import Outcome
 from toolfleet_contracts import jsontext
 
-_ASK_DEPTH = 190
 _LEVEL_NAMED = {number: name for name, number in LEVELS.items() if name}
 
 
@@ -126,7 +125,7 @@ class Approvals:
 
 
 def _approval(parking: Parking) -> Approval:
-    ask = jsontext.loads(parking.ask, _ASK_DEPTH)
+    ask = jsontext.loads(parking.ask, jsontext.ANY_DEPTH)
     if ask["v"] != 1:
         raise SetupError(f"a pending approval has version {ask['v']}; upgrade toolfleet")
     # The ledger's clock decides, and a request that joined may have a later deadline than the first.

@@ -30,7 +30,6 @@ _WHY_UNKNOWN = {
     "forgotten": "it is older than the ledger remembers",
     "earlier": "an earlier attempt was cut off",
 }
-_OUTCOME_DEPTH = 190
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +67,7 @@ class CallState:
             "meaning": self.words,
             "since": moment(entry.changed_at).isoformat(timespec="milliseconds"),
             "attempts": entry.attempts,
-            "outcome": jsontext.loads(entry.outcome, _OUTCOME_DEPTH) if entry.outcome else None,
+            "outcome": jsontext.loads(entry.outcome, jsontext.ANY_DEPTH) if entry.outcome else None,
             "approved_by": entry.approved_by,
             "denied_by": entry.denied_by,
             "decision_note": decision.note if decision else None,

@@ -24,7 +24,6 @@ log = structlog.get_logger()
 
 _MOST_HELD = 20_000
 _STALE_MS = 600_000  # how long a worker may go on writing by a number of partitions that has since grown
-_DEPTH = 190
 _TIME = attrgetter("time")
 
 
@@ -144,7 +143,7 @@ def _entries(records: list[Record], filter: Filter) -> list[AuditEntry]:
         if key not in (None, record.key) or not all(word in value for word in words):
             continue
         try:
-            entry = AuditEntry.model_validate(jsontext.loads(value, _DEPTH))
+            entry = AuditEntry.model_validate(jsontext.loads(value, jsontext.ANY_DEPTH))
         except (jsontext.JsonError, ValidationError):
             log.warning("skipped a record that is no audit entry", at=f"{record.partition}/{record.offset}")
             continue

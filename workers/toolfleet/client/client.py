@@ -23,8 +23,6 @@ from toolfleet_contracts.descriptor import CATALOG_TOOL
 
 log = structlog.get_logger()
 
-_REPLY_DEPTH = 190
-
 
 class NoReply(TimeoutError):
     """No final reply came in time. The calls may still run.
@@ -198,7 +196,7 @@ class Client:
         async for records in tail.follow():
             for record in records if self._pending else ():
                 try:
-                    fields = jsontext.loads(record.value or b"", _REPLY_DEPTH)
+                    fields = jsontext.loads(record.value or b"", jsontext.ANY_DEPTH)
                     for pending in self._pending.get((fields["tenant"], fields["id"], fields["request_id"]), ()):
                         self._deliver(pending, Reply.model_validate(fields))
                 except (ValueError, TypeError, KeyError):

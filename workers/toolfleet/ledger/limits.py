@@ -15,6 +15,8 @@ class Limit(NamedTuple):
     size: float
     waits: bool
     """Over it a call waits. Otherwise it is refused."""
+    line: str = ""
+    """One owner's limits share a line, or all who wait would cross to the other each time that one gave way."""
 
 
 class Permits:
@@ -25,7 +27,7 @@ class Permits:
 
     async def acquire(self, token: str, limits: Sequence[Limit]) -> tuple[Limit, float] | None:
         """Take every limit or none. Returns the one in the way, and the seconds until it may not be."""
-        result = await self.store.apply(self._key, "acquire", token, self._worker, [tuple(limit) for limit in limits])
+        result = await self.store.apply(self._key, "acquire", token, self._worker, [limit[:4] for limit in limits])
         return (limits[result[0] - 1], result[1] / 1000) if result else None
 
     def hold(self, token: str, limits: Sequence[Limit], *, keep: bool) -> asyncio.Future[Any]:

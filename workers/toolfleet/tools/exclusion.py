@@ -22,7 +22,7 @@ def check_exclusive(exclusive: Exclusive, schema: dict[str, Any]) -> None:
 def exclusion_keys(exclusive: Exclusive, schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
     """Values alone make the keys, so tools that name an account differently still exclude each other."""
     if callable(exclusive):
-        values = [exclusive(jsontext.loads(jsontext.dumps(arguments), max_depth=190))]
+        values = [exclusive(jsontext.loads(jsontext.dumps(arguments), jsontext.ANY_DEPTH))]
     else:
         names = [exclusive] if isinstance(exclusive, str) else exclusive
         values = [arguments.get(name, _default(schema["properties"][name])) for name in names]

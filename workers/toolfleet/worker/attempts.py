@@ -43,24 +43,33 @@ class Attempts:
 
         `last` is the attempt before, if any. After one, it is the answer where time or quota allow no other.
         """
-        processes = self._processes_of(call)
-        if processes is None or (refusal := await _take(processes, call)) is None:
-            entered = False
-            try:
-                if call.limits:
-                    refusal = await self._limiter.enter(call, partial(_take, self._slots, call))
-                else:
-                    refusal = await _take(self._slots, call)
-                entered = refusal is None
-            finally:
-                if processes and not entered:
-                    processes.release(call.request.tenant)
+        if call.limits:
+            refusal = await self._limiter.enter(call, partial(self._take_slot, call), partial(self._free_slot, call))
+        elif call.tool is None or call.tool.origin is None:
+            refusal = await _take(self._slots, call)
+        else:
+            refusal = await self._take_slot(call)
         return last if last and refusal and refusal is not CANCELLED else refusal
 
     def leave(self, call: Delivery) -> None:
-        self._slots.release(call.request.tenant)
+        self._free_slot(call)
         if call.permit:
             self._limiter.leave(call)
+
+    async def _take_slot(self, call: Delivery) -> Outcome | None:
+        processes = self._processes_of(call)
+        if processes and (refusal := await _take(processes, call)):
+            return refusal
+        entered = False
+        try:
+            entered = (refusal := await _take(self._slots, call)) is None
+        finally:
+            if processes and not entered:
+                processes.release(call.request.tenant)
+        return refusal
+
+    def _free_slot(self, call: Delivery) -> None:
+        self._slots.release(call.request.tenant)
         if processes := self._processes_of(call):
             processes.release(call.request.tenant)
 

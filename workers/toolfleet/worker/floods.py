@@ -12,6 +12,7 @@ _PATIENCE_SECONDS = 0.5
 _PATIENCE_WHEN_BUSY_SECONDS = 10
 _BUSY = 0.6
 _REST_SECONDS_A_RECORD = 0.001
+_MOST_DOUBLINGS = 6
 
 
 @dataclass(slots=True)
@@ -19,7 +20,10 @@ class _Lap:
     """One pass over an overflow partition, in which records that cannot run yet go to its back."""
 
     end: int
+    fruitless: int = 0
+    """How many passes in a row before it moved nearly all that they met."""
     moved: int = 0
+    served: int = 0
     flows: set[Flow] = field(default_factory=set)
 
 
@@ -30,7 +34,7 @@ class Floods:
         self._overflow_topic = overflow_topic
         self._slow: set[Source] = set()
         self._laps: dict[Source, _Lap] = {}
-        self._no_lap_until: dict[Source, tuple[float, int]] = {}
+        self._no_lap_until: dict[Source, tuple[float, int, int]] = {}
         self.flooding: set[Flow] = set()
         """All of these flows' new records are moved, so that every worker has an equal part of them."""
 
@@ -47,6 +51,7 @@ class Floods:
         if len(lap.flows) < 2:
             lap.flows.add(flow)
         if admitted or not self._room.holds_many(flow):
+            lap.served += admitted
             return False
         lap.moved += 1
         return True
@@ -70,11 +75,13 @@ class Floods:
             elif lap:
                 # With one flow alone in it, another lap would find nobody until something new is added.
                 nothing_new_below = lap.end + lap.moved if len(lap.flows) < 2 else 0
-                self._no_lap_until[source] = now + 1 + lap.moved * _REST_SECONDS_A_RECORD, nothing_new_below
+                fruitless = min(lap.fruitless + 1, _MOST_DOUBLINGS) if lap.moved > 20 * lap.served else 0
+                rest = 1 + lap.moved * _REST_SECONDS_A_RECORD * 2**fruitless
+                self._no_lap_until[source] = now + rest, nothing_new_below, fruitless
             else:
-                time, known_end = self._no_lap_until[source] = rests.get(source, (0, 0))
+                time, known_end, fruitless = self._no_lap_until[source] = rests.get(source, (0, 0, 0))
                 # Slots to spare beside a blocked partition: its first flow waits on a limit, and others may not.
                 if slow and spare_slots and busy <= _BUSY and now >= time and end > known_end:
-                    self._laps[source] = _Lap(end)
+                    self._laps[source] = _Lap(end, fruitless)
         if not behind:
             self.flooding = {flow for flow in self.flooding if self._room.holds(flow) > self._little}

@@ -133,7 +133,7 @@ class Intake:
         work: Coroutine[Any, Any, object]
         try:
             request = decode_request(record.value, self._settings.max_request_bytes, self._settings.max_depth)
-            if self._settings.tenant_topics:
+            if self._settings.tenant_topics or record.topic != self._topics.calls:
                 self._require_own_lane(record, request)
         except InvalidRequest as error:
             work = self._pipeline.reject(record, error)
@@ -148,7 +148,9 @@ class Intake:
 
     def _require_own_lane(self, record: Record, request: Request) -> None:
         # Refused unseen by the ledger: a stranger must neither read this tenant's results nor spoil its ids.
-        if self._topics.lane_of(request.tenant) != self._topics.lane_from(record.topic):
+        # A tenant's topic goes by its name: overflow brings records from workers whose list differs from ours.
+        allowed = self._topics.lane_of(request.tenant).calls, f"{self._topics.calls}.{request.tenant}"
+        if self._topics.lane_from(record.topic).calls not in allowed:
             issue = Issue(path="/tenant", message=f"may not be served from {record.topic}")
             raise InvalidRequest([issue], request)
 

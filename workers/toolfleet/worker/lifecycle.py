@@ -76,7 +76,7 @@ class Worker:
         slots = self._slots = Slots(settings.concurrency, lambda tenant: policy.current.quota(tenant).weight)
         ledger = Ledger(self._store)
         outbox = Outbox(self._writer, settings, metrics, toolbox)
-        self._limiter = Limiter(Permits(self._store), slots, ledger.new_token, settings.lease_seconds)
+        self._limiter = Limiter(Permits(self._store), ledger.new_token, settings.lease_seconds)
         quarantine = Quarantine(ledger)
         attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics, tracer)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
@@ -150,6 +150,7 @@ class Worker:
                 self._intake.run(),
                 self._intake.review(lambda: self._slots.used < self._slots.size and self._store.up.is_set()),
                 self._limiter.renew(),
+                self._limiter.keep_lines_moving(),
                 self._sweep.run(),
                 self._presence.run(),
                 self._policy.follow(),

@@ -11,11 +11,10 @@ from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.tool import Tool
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.lines import Line
-from toolfleet.worker.slots import Slots
 from toolfleet_contracts.identity import call_key, digest
 
 _ASK_AT_LEAST_EVERY_SECONDS = 0.1  # or the ledger forgets this worker's place among those that wait
-_REDIS_DOWN = Limit("ledger", "count", 0, waits=True)
+_REDIS_DOWN = Limit("ledger", "count", 0, waits=True, line="ledger")
 
 
 def tenant_limits(tenant: str, quota: Quota) -> list[Limit]:
@@ -23,31 +22,33 @@ def tenant_limits(tenant: str, quota: Quota) -> list[Limit]:
 
 
 def tool_limits(tool: Tool, tenant: str, keys: Sequence[str]) -> list[Limit]:
-    exclusive = [Limit(call_key(tenant, key), "count", 1, waits=True) for key in keys]
+    exclusive = [Limit(name, "count", 1, waits=True, line=name) for name in (call_key(tenant, key) for key in keys)]
     return exclusive + _limits(f"tool {tool.name}", tool.rate, tool.concurrency, waits=True)
 
 
 def _limits(owner: str, rate: float | None, concurrency: int | None, *, waits: bool) -> list[Limit]:
-    limits = [Limit(digest(f"count {owner}"), "count", concurrency, waits)] if concurrency else []
-    return limits + ([Limit(digest(f"rate {owner}"), "rate", rate, waits)] if rate else [])
+    limits = [Limit(digest(f"count {owner}"), "count", concurrency, waits, owner)] if concurrency else []
+    return limits + ([Limit(digest(f"rate {owner}"), "rate", rate, waits, owner)] if rate else [])
 
 
 class Limiter:
-    def __init__(self, permits: Permits, slots: Slots, new_token: Callable[[], str], lease_seconds: float) -> None:
+    def __init__(self, permits: Permits, new_token: Callable[[], str], lease_seconds: float) -> None:
         self._permits = permits
-        self._slots = slots
         self._new_token = new_token
         self._lease_seconds = lease_seconds
         self._lines: dict[str, Line] = {}
         self._held: dict[str, Sequence[Limit]] = {}
+        self._outliving: set[asyncio.Future[Outcome]] = set()
 
-    async def enter(self, call: Delivery, take_slot: Callable[[], Awaitable[Outcome | None]]) -> Outcome | None:
+    async def enter(
+        self, call: Delivery, take_slot: Callable[[], Awaitable[Outcome | None]], free_slot: Callable[[], None]
+    ) -> Outcome | None:
         """Returns None holding a slot and every limit, or else the reason to give up. It waits with neither.
 
         The slot comes first: a permit that then waited for one would let starts bunch up beyond the rate.
         """
         token = self._new_token()
-        blocker = next((limit.name for limit in call.limits if limit.waits and limit.name in self._lines), None)
+        blocker = next((limit.line for limit in call.limits if limit.waits and limit.line in self._lines), None)
         turned_back = False
         while (refusal := call.why_not_start()) is None:
             line = blocker and await self._await_turn(call, blocker, turned_back=turned_back)
@@ -59,20 +60,20 @@ class Limiter:
                     break
                 if (in_the_way := await self._acquire(call, token)) is None:
                     return None
-                self._slots.release(call.request.tenant)
+                free_slot()
                 limit, seconds = in_the_way
                 if not limit.waits:
                     detail = "this tenant is over its quota; try again later"
                     wait_ms = math.ceil(seconds * 1000) if limit.kind == "rate" else 1000
                     return Outcome.refusal("rate_limited", detail, retryable=True, retry_after_ms=wait_ms)
-                self._ask_again(limit.name, seconds)
+                self._ask_again(limit.line, seconds)
             finally:
                 if blocker and line:
-                    turned_back = in_the_way is not None and in_the_way[0].name == blocker
+                    turned_back = in_the_way is not None and in_the_way[0].line == blocker
                     line.asked(call.request.tenant, turned_back=turned_back)
                     if not turned_back:
                         self._advance(blocker, 2)  # two for one, so that a line empties as fast as it may
-            blocker = limit.name
+            blocker = limit.line
         return refusal
 
     async def _await_turn(self, call: Delivery, name: str, *, turned_back: bool) -> Line | None:
@@ -99,7 +100,10 @@ class Limiter:
     def leave(self, call: Delivery) -> None:
         token, call.permit = call.permit, ""
         late = call.attempt and call.attempt.late
-        if late and not late.done():  # the handler outlived its timeout, and still counts
+        # A handler that outlived its timeout still counts, but once: a later permit may have started nothing.
+        if late and not late.done() and late not in self._outliving:
+            self._outliving.add(late)
+            late.add_done_callback(self._outliving.discard)
             late.add_done_callback(lambda _: self._release(token))
         else:
             self._release(token)
@@ -109,7 +113,7 @@ class Limiter:
             self._permits.hold(token, limits, keep=False)
             for limit in limits:
                 if limit.kind == "count":
-                    self._advance(limit.name, 1)
+                    self._advance(limit.line, 1)
 
     def _advance(self, name: str, count: int) -> None:
         if line := self._lines.get(name):
@@ -126,6 +130,12 @@ class Limiter:
         if line.timer is None:
             line.timer = asyncio.get_running_loop().call_later(min(seconds, _ASK_AT_LEAST_EVERY_SECONDS), ask)
         return line
+
+    async def keep_lines_moving(self) -> None:
+        while True:
+            await asyncio.sleep(_ASK_AT_LEAST_EVERY_SECONDS)
+            for line in self._lines.values():
+                line.send_another_tenant()
 
     async def renew(self) -> None:
         while True:

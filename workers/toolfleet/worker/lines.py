@@ -49,6 +49,16 @@ class Line:
         for tenant in empty:
             self._places.pop(tenant, None)
 
+    def send_another_tenant(self) -> None:
+        """Those sent ahead may wait long for a slot that another tenant would get at once."""
+        for place in self._places.values() if self.asking else ():
+            while place.waiting and not place.asking:
+                if not (turn := place.waiting.popleft()).done():
+                    turn.set_result(True)
+                    place.asking += 1
+                    self.asking += 1
+                    return
+
     def asked(self, tenant: str, *, turned_back: bool) -> None:
         place = self._places[tenant]
         place.asking -= 1

@@ -20,7 +20,6 @@ from toolfleet_contracts import Request, deadletter, jsontext
 _ENVELOPE_BYTES = 100
 _CUT_CHARACTERS = 1000
 _SPAN_CHARACTERS = 16_000
-_ANY_DEPTH = 190
 _SUMMARY_PARTS = 4
 _PART_CHARACTERS = 60
 
@@ -133,7 +132,7 @@ def request_fields(call: Delivery) -> dict[str, Any]:
 def span_content(call: Delivery, outcome: Outcome) -> dict[str, str]:
     texts = {"gen_ai.tool.call.arguments": orjson.dumps(request_fields(call)["arguments"])}
     if outcome.status == "success":
-        content = jsontext.loads(outcome.body, _ANY_DEPTH).get("content")
+        content = jsontext.loads(outcome.body, jsontext.ANY_DEPTH).get("content")
         texts["gen_ai.tool.call.result"] = jsontext.dumps(call.redaction.value(content) if call.redaction else content)
     return {name: text.decode()[:_SPAN_CHARACTERS] for name, text in texts.items()}
 

@@ -35,6 +35,8 @@ class Peers:
         self._names: dict[str, set[str]] = {}  # by catalog
         self._reading = asyncio.Lock()
         self._read_at = 0.0
+        self._lease_seconds = settings.lease_seconds
+        self._good_until = 0.0
 
     async def pass_on(self, call: Delivery) -> bool:
         """True once the record is in an overflow partition of a worker with the tool. False if there is none."""
@@ -48,7 +50,8 @@ class Peers:
                 for worker in self._workers
                 if not worker.draining and call.request.tool in self._names[worker.catalog]
             ]
-            if not able:
+            # By an old reading, two workers that both lack the tool would pass the call to and fro.
+            if not able or time.monotonic() > self._good_until:
                 break
             if call.resumed:
                 raise Abandoned  # the ledger offers it again, to any worker
@@ -78,3 +81,4 @@ class Peers:
                     known = self._names.get(catalog)
                     names[catalog] = known or {tool.name for tool in await self._roster.catalog(catalog)}
                 self._workers, self._names = workers, names
+                self._good_until = time.monotonic() + self._lease_seconds

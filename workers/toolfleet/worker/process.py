@@ -43,7 +43,7 @@ def serve_alone(app: str, settings: Settings) -> None:
 
 
 def serve_supervised(app: str, settings: Settings, supervisor: Connection) -> None:
-    """Tells the supervisor its HTTP address, or why it cannot start."""
+    """Tells the supervisor its HTTP address and then True once it is ready, or why it cannot start."""
 
     async def serve() -> None:
         def obey() -> None:
@@ -58,6 +58,8 @@ def serve_supervised(app: str, settings: Settings, supervisor: Connection) -> No
         loop.add_reader(supervisor.fileno(), obey)
         introduction = asyncio.create_task(worker.listening.wait())
         introduction.add_done_callback(lambda _: supervisor.send(worker.http))
+        joining = asyncio.create_task(worker.ready.wait())
+        joining.add_done_callback(lambda _: supervisor.send(True))
         await worker.run()
 
     configure_logging(settings)

@@ -84,8 +84,10 @@ class Supervisor:
                 while pipe.poll():
                     if isinstance(message := pipe.recv(), SetupError):
                         error = message
+                    elif message is True:
+                        self._ever_ready = True
                     else:
-                        self._addresses[number], self._ever_ready = message, True
+                        self._addresses[number] = message
             if not alive:
                 break
             if number not in self._addresses or await fetch(self._addresses[number], "/healthz"):

@@ -14,12 +14,12 @@ from toolfleet.worker.intake import Intake
 from toolfleet.worker.parking import restore_record
 from toolfleet.worker.pipeline import Pipeline
 from toolfleet.worker.webhook import Webhook
+from toolfleet_contracts import jsontext
 from toolfleet_contracts.decode import decode_request
 
 log = structlog.get_logger()
 
 _CALLS_A_SHARD = 10
-_ANY_DEPTH = 190
 
 
 class Sweep:
@@ -76,7 +76,7 @@ class Sweep:
             return
         try:
             record = restore_record(debt.text)
-            call = Delivery(record, decode_request(record.value, len(record.value or b""), _ANY_DEPTH))
+            call = Delivery(record, decode_request(record.value, len(record.value or b""), jsontext.ANY_DEPTH))
         except ValueError as error:
             log.error("a parked request cannot be read", cause=str(error))
             return

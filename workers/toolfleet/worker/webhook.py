@@ -31,7 +31,7 @@ def _key_of(secret: str) -> bytes:
         if len(key := b64decode(text + "=" * (-len(text) % 4), validate=True)) >= _SHORTEST_KEY_BYTES:
             return key
     raise UsageError(
-        "--webhook-secret (TOOLFLEET_WEBHOOK_SECRET) starts with whsec_, "
+        "TOOLFLEET_WEBHOOK_SECRET starts with whsec_, "
         f"so the rest must be at least {_SHORTEST_KEY_BYTES} bytes in base64"
     )
 
