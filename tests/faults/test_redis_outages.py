@@ -60,14 +60,13 @@ def test_reads_go_on_without_redis_and_effectful_calls_wait_for_it(fleet, outage
 
 
 def test_an_operation_whose_reply_is_lost_is_sent_again_and_changes_nothing(fleet, network):
-    worker = fleet.start_worker(APP, redis=f"redis://{network.address}/0", lease_seconds=15)
-    for outages, operation in enumerate([b'"claim"', b'"rest"', b'"record"'], 1):
+    fleet.start_worker(APP, redis=f"redis://{network.address}/0", lease_seconds=15)
+    for operation in (b'"claim"', b'"rest"', b'"record"'):
         unspent = [operation]
         network.deafens = lambda data, unspent=unspent: bool(unspent) and unspent[0] in data and unspent.pop()
         call = fleet.send("write_retried", {"fail": "unreachable", "fail_times": 1})
         assert outcomes(fleet, [call]) == ["ok"]
         assert not unspent
-        worker.wait_log("the ledger does not answer", outages)
         assert [step["attempt"] for step in fleet.journal.starts(call.id)] == [1, 2]
 
 

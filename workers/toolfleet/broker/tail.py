@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from toolfleet.broker import connection
 from toolfleet.broker.polling import Poller
@@ -35,6 +36,8 @@ class Tail:
         self._numbers = start if isinstance(start, dict) else partitions
         self.beginnings: dict[Partition, int] = {}
         self.ends: dict[Partition, int] = {}
+        self.refusal: SetupError | None = None
+        """Why `follow` yields nothing, if that is for want of an ACL."""
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -97,10 +100,13 @@ class Tail:
             try:
                 batches = await self._poller.poll(1)
             except connection.FAILURES as error:
+                if isinstance(error, TopicAuthorizationFailedError):
+                    self.refusal = connection.forbidden_topics(self._settings, [self._topic])
                 log.warning("reconnecting to Kafka", topic=self._topic, cause=repr(error))
                 await self._reconnect()
                 continue
             for records in batches.values():
+                self.refusal = None
                 yield records
 
     async def _reconnect(self) -> None:

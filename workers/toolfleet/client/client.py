@@ -81,6 +81,7 @@ class Client:
             # any request goes out, or a fast reply would be missed.
             self._partition = random.randrange(self._writer.partitions(self._reply_to))
             tail = await stack.enter_async_context(Tail(self._settings, self._reply_to, "end", [self._partition]))
+            self._tail = tail
             self._listener = asyncio.create_task(self._listen(tail))
             self._stack = stack.pop_all()
         return self
@@ -214,6 +215,8 @@ class Client:
         first = missing[0]
         if first.interim is not None:
             cause = f"it is {first.interim.error}"
+        elif self._tail.refusal:
+            cause = str(self._tail.refusal)
         elif first.sent is not None and not first.sent.done():
             cause = f"Kafka at {self._settings.kafka} has not acknowledged it"
         else:

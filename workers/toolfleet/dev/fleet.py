@@ -13,6 +13,8 @@ from toolfleet.worker import Worker
 
 # The embedded broker sleeps out every empty fetch, so the wait is added to each call's latency.
 _DEFAULTS: dict[str, Any] = {"http": "127.0.0.1:0", "fetch_wait_seconds": 0.02}
+# Variables meant for real servers must not be tried on the embedded ones.
+_UNSECURED = {name: f.default for name, f in Settings.model_fields.items() if name.startswith(("kafka_", "redis_"))}
 
 
 @asynccontextmanager
@@ -22,7 +24,7 @@ async def dev_fleet(tools: Toolbox, app: str | None = None, /, **settings: Any) 
     The worker is ready on entry and drained on exit. If it fails, the block is cancelled and its error is raised.
     """
     with embedded_pair() as pair:
-        resolved = Settings(**{**_DEFAULTS, **settings, "kafka": pair.kafka, "redis": pair.redis})
+        resolved = Settings(**{**_DEFAULTS, **settings, **_UNSECURED, "kafka": pair.kafka, "redis": pair.redis})
         pair.create_topics(Topics(resolved.namespace, resolved.tenant_topics).all)
         worker = Worker(tools, resolved, app)
         try:
