@@ -58,7 +58,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.", allow_abbrev=False)
     parser.add_argument("--no-fallback", action="store_true", help="fail where real servers cannot be had")
     options, for_pytest = parser.parse_known_args()
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    # SIGINT too: a shell ignores it in a background job, and the tests' own processes would inherit that.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # So that the servers are stopped then too.
     inherited = {name: value for name, value in os.environ.items() if name not in ("TEST_NO_KAFKA", "TEST_STACK")}
     with servers(fallback=not options.no_fallback) as variables:

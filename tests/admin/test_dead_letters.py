@@ -213,6 +213,7 @@ def test_errors_are_one_line(served, arguments, code, words):
 
 async def test_nothing_happens_without_its_audit_entry_or_is_marked_without_its_request(fleet):
     fields = request("read")
+    fleet.create_topic("replies.gone")  # so that only the calls topic is missing
     gone = headers(fields, f"{fleet.topic('calls.gone')}/0/0", 1, effect="read")
     fleet.send_raw(json.dumps(fields).encode(), topic="dead", headers=gone)
     assert [report.result for report in await replayed(fleet, "acme")] == ["rejected"]

@@ -65,9 +65,11 @@ def test_a_reused_pid_is_never_signalled(tmp_path):
 @pytest.fixture
 def run_tests_without_servers(pytestconfig, tmp_path):
     """Runs what `make test` runs, in a checkout of two tests, where no program can be found or installed."""
-    for name in ("scripts", "tests/conftest.py", "pyproject.toml"):
+    for name in ("scripts", "tests/conftest.py", "tests/support", "pyproject.toml"):
         (tmp_path / "tests").mkdir(exist_ok=True)
         subprocess.run(["cp", "-R", pytestconfig.rootpath / name, tmp_path / name], check=True)
+    for name in (tmp_path / "tests/support").glob("test_*.py"):
+        name.unlink()
     (tmp_path / "tests/test_two.py").write_text(
         "import pytest, redis\n"
         "def test_served(redis_url): assert redis.Redis.from_url(redis_url).ping()\n"

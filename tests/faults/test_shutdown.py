@@ -61,7 +61,8 @@ def test_a_second_signal_ends_the_drain_and_an_idempotent_call_cut_short_is_neve
 
     # A worker without the tool would refuse it, were it not for the attempt that was cut short.
     (fleet.folder / "bare.py").write_text(
-        "from tests.support.app import Toolbox, add_scripted\ntools = Toolbox()\nadd_scripted(tools, 'read', 'read')\n"
+        "from tests.support.app import Toolbox, add_scripted\n"
+        "tools = Toolbox(providers=())\nadd_scripted(tools, 'read', 'read')\n"
     )
     fleet.start_worker("bare:tools")
     assert outcomes(fleet, [upsert]) == [UNKNOWN]
