@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -54,6 +55,16 @@ class Server:
 
     async def command(self, *words: object) -> Any:
         return await self.redis.execute_command(*words)  # type: ignore[no-untyped-call]
+
+    async def packed_command(self, *words: str | bytes | int) -> Any:
+        """For the batches: redis-py's own packing, a word at a time in Python, costs more than the script."""
+        pool = self.redis.connection_pool
+        connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+        try:
+            await connection.send_packed_command([hiredis.pack_command(words)], check_health=False)
+            return await connection.read_response()  # interrupted, it disconnects, so no answer is left over
+        finally:
+            await pool.release(connection)
 
     async def prepare(self) -> None:
         try:

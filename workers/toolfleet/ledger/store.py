@@ -138,9 +138,9 @@ class Store:
         arguments = (len(keys), *keys, b"[%b]" % b",".join(operations), lease, retention, self.last_seen)
         async with asyncio.timeout(TIMEOUT_SECONDS):
             try:
-                results: list[Any] = await self._server.command("EVALSHA", SCRIPT_SHA, *arguments)
+                results: list[Any] = await self._server.packed_command("EVALSHA", SCRIPT_SHA, *arguments)
             except (NoScriptError, RedisConnectionError):  # one dropped connection is no outage
-                results = await self._server.command("EVAL", SCRIPT, *arguments)
+                results = await self._server.packed_command("EVAL", SCRIPT, *arguments)
         return results
 
     async def _run_on_cluster(

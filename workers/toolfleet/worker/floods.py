@@ -11,6 +11,8 @@ from toolfleet.worker.source import Source
 _PATIENCE_SECONDS = 0.5
 _PATIENCE_WHEN_BUSY_SECONDS = 10
 _BUSY = 0.6
+_FADE = 0.85
+_SETTLED_SECONDS = 0.8
 _REST_SECONDS_A_RECORD = 0.001
 _MOST_DOUBLINGS = 6
 
@@ -33,6 +35,8 @@ class Floods:
         self._little = concurrency / 2
         self._overflow_topic = overflow_topic
         self._slow: set[Source] = set()
+        self._busy = 0.0
+        self._waits: dict[Source, tuple[float, float]] = {}
         self._laps: dict[Source, _Lap] = {}
         self._no_lap_until: dict[Source, tuple[float, int, int]] = {}
         self.flooding: set[Flow] = set()
@@ -60,12 +64,21 @@ class Floods:
         self, backlogs: Iterable[tuple[Source, int, int]], now: float, seconds: float, busy: float, spare_slots: bool
     ) -> None:
         """Judge the last `seconds`, given each source's end and how many records it got through in them."""
+        self._busy = max(busy, (self._busy + busy) / 2)  # one pause for Kafka or Redis does not make a worker idle
+        busy = self._busy
         patience = _PATIENCE_WHEN_BUSY_SECONDS if busy > _BUSY else _PATIENCE_SECONDS
+        waits, self._waits = self._waits, {}
         laps, rests, self._laps, self._no_lap_until, self._slow = self._laps, self._no_lap_until, {}, {}, set()
         behind = False
         for source, end, taken in backlogs:
             head = source.buffer[0].offset if source.buffer else source.position
-            slow = bool(source.buffer) and (end - head) * seconds > taken * patience
+            slow = False
+            if source.buffer:
+                # Calls finish in batches, so one look may find none taken. Judge by the recent looks together.
+                count, span = waits.get(source, (0, 0))
+                count, span = self._waits[source] = count * _FADE + taken, span * _FADE + seconds
+                settled = busy <= _BUSY or span >= _SETTLED_SECONDS
+                slow = settled and (end - head) * span > count * patience
             if source.partition.topic != self._overflow_topic:
                 behind = behind or bool(source.buffer)
                 if slow:
