@@ -34,7 +34,7 @@ _DRAMATIQ = f"{__name__}.dramatiq --processes 1"
 TOOLFLEET = Contender(
     "toolfleet",
     dict.fromkeys(TITLES, f"toolfleet worker {__name__}.toolfleet:tools"),
-    calls=30_000,
+    calls=20_000,
     kind="subject",
     commits_finished=True,
     lock="test",

@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 from contextlib import AsyncExitStack
+from itertools import islice
+from operator import itemgetter
 from typing import Any, Self
 
 import orjson
@@ -21,6 +23,7 @@ log = structlog.get_logger()
 SHARDS = 64  # part of the stored format: each shard is one Redis Cluster slot
 _BATCH_OPERATIONS = 500
 _BATCH_BYTES = 4_000_000
+_TEXT = itemgetter(1)
 _FOLLOW_SECONDS = 0.25
 
 
@@ -107,11 +110,10 @@ class Store:
         # One batch at a time: operations keep their order, and those that come meanwhile make the next batch.
         try:
             while self._queue:
-                batch: list[tuple[str, bytes, asyncio.Future[Any]]] = []
-                size = 0
-                while self._queue and len(batch) < _BATCH_OPERATIONS and size < _BATCH_BYTES:
-                    batch.append(self._queue.popleft())
-                    size += len(batch[-1][1])
+                count = min(len(self._queue), _BATCH_OPERATIONS)
+                while count > 1 and sum(map(len, map(_TEXT, islice(self._queue, count)))) > _BATCH_BYTES:
+                    count //= 2
+                batch = [self._queue.popleft() for _ in range(count)]
                 keys, operations, futures = zip(*batch, strict=True)
                 try:
                     results = await self._run(keys, operations)

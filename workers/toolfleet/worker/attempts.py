@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -80,11 +81,11 @@ class Attempts:
             return None
         return self._processes.setdefault(tool, Slots(tool.processes))
 
-    async def run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
+    def run(self, call: Delivery, tool: Tool, number: int) -> Awaitable[Outcome]:
         run = self._run if self._tracer is None else partial(self._run_traced, self._tracer)
         if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
-            return await self._quarantine.watch(call, "handler", partial(run, call, tool, number))
-        return await run(call, tool, number)
+            return self._quarantine.watch(call, "handler", partial(run, call, tool, number))
+        return run(call, tool, number)
 
     async def _run_traced(self, tracer: Tracer, call: Delivery, tool: Tool, number: int) -> Outcome:
         with tracer.execute(tool.name, call.request.call_id or call.request.id, number) as span:

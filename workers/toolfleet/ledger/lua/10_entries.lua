@@ -16,6 +16,8 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
+local RETENTION, HELD = whole(retention), whole(held)
+
 local function shard_of(key)
   return string.match(key, '^[^}]*}:')
 end
@@ -38,14 +40,14 @@ end
 local function save(key, entry, at)
   local settled = (entry.s == 'done' or entry.s == 'failed') and not entry.owed
   entry.at = at or now
-  redis.call('SET', key, cjson.encode(entry), 'PX', whole(settled and retention or held))
+  redis.call('SET', key, cjson.encode(entry), 'PX', settled and RETENTION or HELD)
 end
 
 -- Each request's answer has a key and a life of its own, so that no number of retries can swell an entry.
 local TOLD_UNKNOWN, TOLD_CONFLICT = '?', '!'
 
 local function answer(key, request, outcome, owed)
-  redis.call('SET', key .. ':' .. request, outcome, 'PX', whole(owed and held or retention))
+  redis.call('SET', key .. ':' .. request, outcome, 'PX', owed and HELD or RETENTION)
 end
 
 -- A shard's marker holds the time since which it has lost nothing, and its last heartbeat.
