@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 from aiokafka import AIOKafkaConsumer
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import GroupLoadInProgressError
 from redis.asyncio import Redis
 
 from benchmarks import topics
@@ -101,7 +102,11 @@ class Rig:
         async with self._admin() as admin:
             while time.monotonic() < deadline:
                 workers.look()
-                names = [name for name, *_ in await admin.list_consumer_groups() if name.startswith(trial.namespace)]
+                names = []
+                with contextlib.suppress(GroupLoadInProgressError):  # on a broker that has had no group yet
+                    names = [
+                        name for name, *_ in await admin.list_consumer_groups() if name.startswith(trial.namespace)
+                    ]
                 groups = [(await admin.describe_consumer_groups([name]))[0].groups[0] for name in names]
                 if groups and all(group[2] == "Stable" and len(group[5]) == len(workers.family) for group in groups):
                     return
