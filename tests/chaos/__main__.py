@@ -1,6 +1,7 @@
 """Sends calls to a fleet on private Kafka and Redis servers, breaks things meanwhile, and checks the promises."""
 
 import argparse
+import logging
 import random
 import shutil
 import signal
@@ -38,6 +39,7 @@ def main():
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that the servers are stopped then too
 
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # the approver's, through each outage
     folder, keep = Path(tempfile.mkdtemp(prefix=f"toolfleet-chaos-{options.seed}-")), True
     sizes = {"calls": options.calls, "fault_count": options.faults, "seconds": options.seconds}
     try:
