@@ -56,12 +56,13 @@ class Server:
     async def command(self, *words: object) -> Any:
         return await self.redis.execute_command(*words)  # type: ignore[no-untyped-call]
 
-    async def packed_command(self, *words: str | bytes | int) -> Any:
+    async def packed_command(self, *words: object) -> Any:
         """For the batches: redis-py's own packing, a word at a time in Python, costs more than the script."""
         pool = self.redis.connection_pool
         connection = await pool.get_connection()  # type: ignore[no-untyped-call]
         try:
-            await connection.send_packed_command([hiredis.pack_command(words)], check_health=False)
+            packed = hiredis.pack_command(words)  # type: ignore[arg-type]  # its stub allows only one word
+            await connection.send_packed_command([packed], check_health=False)
             return await connection.read_response()  # interrupted, it disconnects, so no answer is left over
         finally:
             await pool.release(connection)
