@@ -19,7 +19,7 @@ CROWDED = Outcome.refusal(
     retry_after_ms=60_000,
 )
 _EXPIRED = Outcome.refusal("expired", "nobody approved the call in time").body.decode()
-_CANCELLED = Outcome.refusal("cancelled", "the call was cancelled before it started").body.decode()
+_CANCELLED = Outcome.cancelled_before_start().body.decode()
 
 
 class Decision(NamedTuple):

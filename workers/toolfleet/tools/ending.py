@@ -67,7 +67,7 @@ def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, ma
         case Crashed(started=False):
             return Outcome.failure("transport", "the tool's process died before the call started")
         case Cancelled(started=False):
-            return Outcome.refusal("cancelled", "the call was cancelled before it started")
+            return Outcome.cancelled_before_start()
         case Cancelled():
             what = "the call was cancelled while it ran"
             return unknown(what) if tool.effectful else error("failure", "cancelled", what)
@@ -109,7 +109,7 @@ def verdict_of(ending: Ending) -> Outcome | None:
         case Raised(ToolError(kind="backend" | "transport") as failure):
             return Outcome.failure(failure.kind, failure.message)
         case Cancelled() | Raised(ToolError()):
-            return Outcome.refusal("cancelled", "the call was cancelled before it started")
+            return Outcome.cancelled_before_start()
         case TimedOut(seconds):
             return Outcome.failure("transport", f"the tool's check did not finish within {seconds:.3g} s")
         case _:

@@ -49,6 +49,10 @@ class Outcome:
         return cls(body, "success", duration_ms=duration_ms, effects=effects, summary=summary)
 
     @classmethod
+    def cancelled_before_start(cls) -> Self:
+        return cls.refusal("cancelled", "the call was cancelled before it started")
+
+    @classmethod
     def refusal(
         cls,
         error: ErrorCode,

@@ -21,7 +21,7 @@ from toolfleet_contracts import Request
 from toolfleet_contracts.deadletter import Reason
 from toolfleet_contracts.words import Authorization
 
-CANCELLED = Outcome.refusal("cancelled", "the call was cancelled before it started")
+CANCELLED = Outcome.cancelled_before_start()
 EXPIRED = Outcome.refusal("expired", "the deadline passed before the call started")
 
 
