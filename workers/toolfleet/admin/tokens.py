@@ -109,6 +109,7 @@ class Tokens:
         self._source = source
         self._data: bytes | None = None
         self._tokens: list[Token] = []
+        self._problem = ""
         self.all()
 
     def all(self) -> list[Token]:
@@ -120,7 +121,13 @@ class Tokens:
         except (OSError, UsageError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise UsageError(f"cannot use the tokens file {self._source}: {cause}") from None
+        self._problem = ""
         return self._tokens
+
+    def is_new_problem(self, error: UsageError) -> bool:
+        """True once for each way the file goes bad, so that a server need not log it for every request."""
+        known, self._problem = self._problem, str(error)
+        return known != self._problem
 
     def find(self, secret: str) -> Token | None:
         return self._holder(_key(secret))

@@ -87,7 +87,6 @@ class _Console:
         self._tokens = tokens
         self._hosts = hosts
         self._cookie = f"toolfleet-{connections.settings.namespace}"  # a host's cookies are shared by all its ports
-        self._tokens_problem = ""
 
     async def answer(self, request: Request) -> Response:
         method, path, visit = request.method.replace("HEAD", "GET"), request.scope["path"], None
@@ -110,11 +109,9 @@ class _Console:
         try:
             self._tokens.all()
         except UsageError as error:
-            if str(error) != self._tokens_problem:
+            if self._tokens.is_new_problem(error):
                 log.error("nobody can use the console until its tokens file is fixed", cause=str(error))
-            self._tokens_problem = str(error)
             raise HTTPException(503, "the tokens file cannot be used; the console's log says why") from None
-        self._tokens_problem = ""
 
     def _identify(self, request: Request) -> Visit | None:
         if _is_api(request):  # never by cookie, which a browser would add for any site

@@ -65,7 +65,6 @@ class _Entrance:
         self._gateway = gateway
         self._manager = manager
         self._tokens = tokens
-        self._tokens_problem = ""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
@@ -110,11 +109,9 @@ class _Entrance:
         try:
             token = tokens.find(secret)
         except UsageError as error:
-            if str(error) != self._tokens_problem:
+            if tokens.is_new_problem(error):
                 log.error("nobody can call until the tokens file is fixed", cause=str(error))
-            self._tokens_problem = str(error)
             raise HTTPException(503, "the tokens file cannot be used; the server's log says why") from None
-        self._tokens_problem = ""
         if scheme.lower() != "bearer" or token is None:
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "send a valid token as `Authorization: Bearer TOKEN`", challenge)
