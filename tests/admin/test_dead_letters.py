@@ -229,20 +229,20 @@ async def test_nothing_happens_without_its_audit_entry_or_is_marked_without_its_
 
 
 async def test_many_letters_stream(fleet):
-    async def peak(count):
-        bury(fleet, count, "acme", arguments={"value": "x" * 2000})
-        fleet.recorder.catch_up()
-        tracemalloc.start()
-        try:
-            async with connect(fleet) as connections:
-                assert sum([len(batch) async for batch in DeadLetters(connections).scan(Selection())]) >= count
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    # A pass holds a few fetches at once, and how many is a matter of timing. So the bound is a share of the topic.
+    count, size = 4000, 12_000
+    bury(fleet, count, "acme", arguments={"value": "x" * size})
+    fleet.recorder.catch_up()
+    tracemalloc.start()
+    try:
+        async with connect(fleet) as connections:
+            assert sum([len(batch) async for batch in DeadLetters(connections).scan(Selection())]) == count
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
-    few = await peak(1000)
+    assert peak < count * size / 2
     assert not list(fleet.redis.scan_iter(f"{fleet.namespace}:*", count=10_000))
-    assert await peak(4000) < few * 1.5
     with start(fleet, "dlq", "list") as process:
         assert process.stdout.readline().startswith("LETTER")
         process.stdout.close()

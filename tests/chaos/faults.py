@@ -14,7 +14,8 @@ from confluent_kafka.admin import OffsetSpec
 
 from tests.chaos.scene import LEASE_SECONDS, PARTITIONS, wait
 
-FLOOD_CALLS = 1200  # more than a worker takes on of one flow
+# A wave is more than a worker takes on of one flow, and more than the tool's limit lets through until the next.
+WAVE_CALLS, WAVE_SECONDS, MOST_WAVES = 1600, 2, 20
 
 
 def kill(scene, rng):
@@ -91,14 +92,19 @@ def flood(scene, rng):
         partitions = [TopicPartition(scene.fleet.topic("overflow"), number) for number in range(PARTITIONS)]
         return scene.fleet.recorder.offsets(partitions, OffsetSpec.latest())
 
-    before, partition, count = overflowed(), rng.randrange(PARTITIONS), 0
-    while overflowed() == before:  # its owner may be dead or draining, and then the flood goes on
-        assert count < 20 * FLOOD_CALLS, "nothing overflowed"
-        for _ in range(FLOOD_CALLS if not count else FLOOD_CALLS // 10):
+    def served(since):
+        return any(reply.key == b"flooder" for reply in scene.history.replies[since:])
+
+    # One wave may be served before the worker's patience ends, so they come until the backlog outlasts it.
+    before, partition, waves = overflowed(), rng.randrange(PARTITIONS), 0
+    while overflowed() == before:
+        assert waves < MOST_WAVES, "nothing overflowed"
+        since, waves = len(scene.history.replies), waves + 1
+        for _ in range(WAVE_CALLS):
             scene.traffic.send("flood", rng, partition)
-            count += 1
-        time.sleep(2)
-    return f"{count} calls to one partition"
+        wait(partial(served, since), "the flood's partition to have a live owner")
+        time.sleep(WAVE_SECONDS)
+    return f"{waves * WAVE_CALLS} calls to one partition"
 
 
 def lose_answer(scene, rng, *, operation):
