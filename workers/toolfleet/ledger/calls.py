@@ -6,7 +6,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from toolfleet.ledger.store import Store
+from toolfleet.ledger.store import LedgerDown, Store, results_of
 from toolfleet.tools.outcome import Outcome
 from toolfleet_contracts import Request
 from toolfleet_contracts.identity import call_key, digest
@@ -74,7 +74,15 @@ class Ledger:
 
     async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> int | Verdict:
         """The attempt's number if the handler may start. With a `refusal` it never may."""
-        result = await self.store.apply(
+        result = await self._claim(ticket, refusal, only_look)
+        return result if type(result) is int else _verdict(result)
+
+    async def claim_all(self, tickets: list[Ticket]) -> list[int | Verdict | LedgerDown]:
+        results = await results_of([self._claim(ticket, None, False) for ticket in tickets])
+        return [_verdict(result) if type(result) is list else result for result in results]
+
+    def _claim(self, ticket: Ticket, refusal: Outcome | None, only_look: bool) -> asyncio.Future[Any]:
+        return self.store.apply(
             ticket.key,
             "claim",
             ticket.token,
@@ -87,11 +95,18 @@ class Ledger:
             ticket.level_needed,
             ticket.parking or False,
         )
-        return result if type(result) is int else _verdict(result)
 
     async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Verdict:
+        return _verdict(await self._record(ticket, token, outcome))
+
+    async def record_all(self, ended: list[tuple[Ticket, Outcome]]) -> list[Verdict | LedgerDown]:
+        """Record each ticket's current attempt."""
+        results = await results_of([self._record(ticket, ticket.token, outcome) for ticket, outcome in ended])
+        return [_verdict(result) if type(result) is list else result for result in results]
+
+    def _record(self, ticket: Ticket, token: str, outcome: Outcome) -> asyncio.Future[Any]:
         facts = outcome.status, outcome.body.decode(), ticket.idempotent, ticket.sent_at
-        return _verdict(await self.store.apply(ticket.key, "record", token, *ticket.identity, *facts))
+        return self.store.apply(ticket.key, "record", token, *ticket.identity, *facts)
 
     async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Verdict:
         return _verdict(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from itertools import islice
 from operator import itemgetter
 from typing import Any, Self
@@ -98,9 +98,7 @@ class Store:
         return result
 
     async def on_every_shard(self, *operation: object) -> list[Any]:
-        results = await asyncio.gather(
-            *(self.apply(f"{s}marker", *operation) for s in self.shards), return_exceptions=True
-        )
+        results = await results_of([self.apply(f"{shard}marker", *operation) for shard in self.shards])
         for result in results:
             if isinstance(result, BaseException):
                 raise result
@@ -200,6 +198,20 @@ class Store:
         if not self.up.is_set():
             log.info("the ledger answers again")
         self.up.set()
+
+
+async def results_of(operations: list[asyncio.Future[Any]]) -> list[Any]:
+    """Each one's result, or its LedgerDown. Unlike `gather`, it mostly waits on one future: the last."""
+    try:
+        for operation in reversed(operations):
+            if not operation.done():
+                with suppress(LedgerDown):
+                    await operation
+    except asyncio.CancelledError:
+        for operation in operations:
+            operation.cancel()
+        raise
+    return [operation.exception() or operation.result() for operation in operations]
 
 
 def _shard_of(key: str) -> str:

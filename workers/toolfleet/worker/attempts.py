@@ -52,6 +52,14 @@ class Attempts:
             refusal = await self._take_slot(call)
         return last if last and refusal and refusal is not CANCELLED else refusal
 
+    @staticmethod
+    def needs_only_a_slot(call: Delivery, tool: Tool) -> bool:
+        """Whether `ask_for_slot`, `start` and `ended` are all that `enter` and `run` would do."""
+        return not call.limits and tool.origin is None and not _watched(call, tool)
+
+    def ask_for_slot(self, call: Delivery) -> asyncio.Future[bool] | None:
+        return _ask(self._slots, call)
+
     def leave(self, call: Delivery) -> None:
         self._free_slot(call)
         if call.permit:
@@ -83,7 +91,7 @@ class Attempts:
 
     def run(self, call: Delivery, tool: Tool, number: int) -> Awaitable[Outcome]:
         run = self._run if self._tracer is None else partial(self._run_traced, self._tracer)
-        if call.suspect and not tool.guarded:  # a guarded call never starts again after a death
+        if _watched(call, tool):
             return self._quarantine.watch(call, "handler", partial(run, call, tool, number))
         return run(call, tool, number)
 
@@ -98,6 +106,10 @@ class Attempts:
     async def _run(self, call: Delivery, tool: Tool, number: int) -> Outcome:
         if refusal := call.why_not_start():
             return refusal
+        return self.ended(call, tool, await self.start(call, tool, number))
+
+    def start(self, call: Delivery, tool: Tool, number: int) -> asyncio.Future[Outcome]:
+        """Start the handler. What the future gives must go through `ended`."""
         assert call.checked is not None
         if call.attempt is None:
             if not call.resumed:  # a person's wait is no queue
@@ -106,7 +118,9 @@ class Attempts:
             call.checked.bound = fresh.bound  # the last attempt may have changed its arguments
         timeout, room = min(tool.timeout, call.seconds_left()), messages.room_for_result(call, self._max_reply_bytes)
         call.attempt = self._runner.start(tool, call.checked, call.context(number), timeout, room)
-        outcome = await call.attempt.outcome
+        return call.attempt.outcome
+
+    def ended(self, call: Delivery, tool: Tool, outcome: Outcome) -> Outcome:
         self._metrics.duration.observe((outcome.duration_ms or 0) / 1000, tool.name)
         return call.redaction.outcome(outcome) if call.redaction else outcome
 
@@ -121,32 +135,42 @@ class Attempts:
             call.dead_reason = "retries_exhausted"
         return None
 
-    async def read(self, call: Delivery) -> Outcome:
-        """Run a call that needs no ledger."""
+    async def read(self, call: Delivery, first: Outcome | None = None) -> Outcome:
+        """Run a call that needs no ledger. `first` is the outcome of its first attempt, if that has been made."""
         tool = call.tool
         assert tool is not None
-        outcome, number = None, 0
-        while (refusal := await self.enter(call, outcome)) is None:
+        outcome, number = first, 1 if first else 0
+        while True:
+            if outcome is not None:
+                if call.evicted:
+                    raise Abandoned
+                if (delay := self.delay_after(call, tool, outcome, number)) is None:
+                    return outcome
+                await call.wait(delay)
+            if refusal := await self.enter(call, outcome):
+                return refusal
             number += 1
             try:
                 outcome = await self.run(call, tool, number)
             finally:
                 self.leave(call)
-            if call.evicted:
-                raise Abandoned
-            if (delay := self.delay_after(call, tool, outcome, number)) is None:
-                return outcome
-            await call.wait(delay)
-        return refusal
+
+
+def _watched(call: Delivery, tool: Tool) -> bool:
+    return call.suspect and not tool.guarded  # a guarded call never starts again after a death
+
+
+def _ask(slots: Slots, call: Delivery) -> asyncio.Future[bool] | None:
+    """None with a slot. Otherwise the future gives True with one, or False if the call should look about it."""
+    if slots.take(call.request.tenant):
+        return None
+    granted = call.wait(call.seconds_left())
+    slots.queue(call.request.tenant, granted)
+    return granted
 
 
 async def _take(slots: Slots, call: Delivery) -> Outcome | None:
-    tenant = call.request.tenant
     while (refusal := call.why_not_start()) is None:
-        if slots.take(tenant):
-            return None
-        granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        slots.queue(tenant, granted)
-        if await call.wait(call.seconds_left(), granted):
+        if (granted := _ask(slots, call)) is None or await granted:
             return None
     return refusal

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +37,8 @@ class Delivery:
     request_id: str = field(init=False)
     key: bytes = field(init=False)
     sent_at: int = field(init=False)
+    scope: Context = field(default_factory=copy_context)
+    """Its own context variables, by which logs name it and hide its secrets."""
     tool: Tool | None = None
     arguments: Arguments | None = None
     checked: Checked | None = None
@@ -104,43 +107,45 @@ class Delivery:
         deadline = self.request.deadline
         return math.inf if deadline is None else deadline.timestamp() - time.time()
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether no attempt may start, for the reason that `why_not_start` gives."""
+        return self.abandoned or self.cancelled or (self.request.deadline is not None and self.seconds_left() <= 0)
+
     def why_not_start(self) -> Outcome | None:
+        if not self.interrupted:
+            return None
         if self.abandoned:
             raise Abandoned
-        if self.cancelled:
-            return CANCELLED
-        return EXPIRED if self.request.deadline is not None and self.seconds_left() <= 0 else None
+        return CANCELLED if self.cancelled else EXPIRED
 
-    async def wait(self, seconds: float, until: asyncio.Future[bool] | None = None) -> bool:
+    def wait(self, seconds: float, until: asyncio.Future[bool] | None = None) -> asyncio.Future[bool]:
         """Wait for `until`, or give False when the time is up or the delivery is cancelled or abandoned."""
         if self.abandoned:
             raise Abandoned
-        loop = asyncio.get_running_loop()
-        self._waiter = until or loop.create_future()
-        timer = loop.call_later(min(seconds, 3600), self._wake) if seconds < math.inf else None
-        try:
-            return await self._waiter
-        finally:
-            self._waiter = None
-            if timer:
-                timer.cancel()
-
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(False)
+        waiter = self._waiter = until or asyncio.get_running_loop().create_future()
+        if seconds < math.inf:
+            timer = waiter.get_loop().call_later(min(seconds, 3600), _wake, waiter)
+            waiter.add_done_callback(lambda _: timer.cancel())
+        return waiter
 
     def cancel(self) -> None:
         self.cancelled = True
-        self._wake()
+        _wake(self._waiter)
         if self.attempt is not None:
             self.attempt.cancel()
 
     def abandon(self) -> None:
         """Let a running attempt finish and be answered, but start none."""
         self.abandoned = True
-        self._wake()
+        _wake(self._waiter)
 
     def evict(self) -> None:
         if self.attempt is not None and not self.attempt.outcome.done():
             self.evicted = True
             self.attempt.cancel()
+
+
+def _wake(waiter: asyncio.Future[bool] | None) -> None:
+    if waiter is not None and not waiter.done():
+        waiter.set_result(False)

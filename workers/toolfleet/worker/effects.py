@@ -16,7 +16,6 @@ from toolfleet.settings import Settings
 from toolfleet.tools.arguments import fingerprint_of
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
-from toolfleet.tools.tool import Tool
 from toolfleet.worker import messages
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
@@ -37,6 +36,10 @@ _WHY_UNKNOWN = {
     "told": "an attempt for this request was cut off",
 }
 _PAUSE_SECONDS = 0.25
+
+Reached = int | Outcome | tuple[Outcome | None, Verdict]
+"""How far a round of claim, run and record has come: the number of an attempt that may start, with its slot held;
+the outcome of an attempt, not yet recorded; or the outcome that was offered to the ledger, if any, and its verdict."""
 
 
 class Effects:
@@ -63,15 +66,12 @@ class Effects:
 
         Even a refusal goes through the ledger, so that it cannot hide a done effect.
         """
-        idempotent = call.tool is not None and not call.tool.guarded
-        ticket = self._ledger.ticket(
-            call.request, fingerprint_of(call.request, call.arguments), idempotent=idempotent, sent_at=call.sent_at
-        )
+        ticket = self.ticket(call)
         if refusal is None:
             await self._outbox.propose(call)
         if call.needs:
             ticket.level_needed, ticket.parking = LEVELS[call.needs], parking_of(call, ticket.token, self._settings)
-        outcome = await self._see_through(call, ticket, refusal)
+        outcome = await self.see_through(call, ticket, refusal)
         # If it ran, it did so on the decision that stands now, which may be later than the one it was resumed with.
         outdated = call.decision is None or (call.attempt is not None and call.decision.level < ticket.level_needed)
         if call.needs and outdated and (outcome.status != "not_run" or outcome.error == "denied"):
@@ -79,19 +79,28 @@ class Effects:
                 call.decision = await Parked(self._ledger.store).decision(ticket)
         return outcome
 
-    async def _see_through(self, call: Delivery, ticket: Ticket, refusal: Outcome | None) -> Outcome:
+    def ticket(self, call: Delivery) -> Ticket:
+        idempotent = call.tool is not None and not call.tool.guarded
+        return self._ledger.ticket(
+            call.request, fingerprint_of(call.request, call.arguments), idempotent=idempotent, sent_at=call.sent_at
+        )
+
+    async def see_through(
+        self, call: Delivery, ticket: Ticket, refusal: Outcome | None = None, reached: Reached | None = None
+    ) -> Outcome:
+        """From the first claim on, or from what the call has `reached`. Its `proposed` entry is in Kafka."""
         outcome, attempts, waits = None, 0, 0
         try:
             while True:
-                look = bool(waits or call.limits or call.needs)
-                result = await self._claim(call, ticket, refusal, outcome, look=look)
-                if type(result) is int:
-                    assert call.tool is not None
+                if reached is None:
+                    look = bool(waits or call.limits or call.needs)
+                    reached = await self._claim(call, ticket, refusal, outcome, look=look)
+                if isinstance(reached, int):
+                    reached = await self._run(call, reached)
+                if isinstance(reached, Outcome):
                     attempts += 1
-                    outcome, verdict = await self._attempt(call, call.tool, ticket, result, attempts)
-                else:
-                    assert isinstance(result, tuple)
-                    outcome, verdict = result
+                    reached = await self._record(call, ticket, reached, attempts)
+                (outcome, verdict), reached = reached, None
                 if verdict.kind == "recorded" and outcome:
                     return outcome
                 if verdict.kind == "wait":
@@ -108,7 +117,11 @@ class Effects:
                 await self._hand_over(ticket, may_have_applied=call.evicted)
             raise
         finally:
-            self._held.pop(ticket, None)
+            self.let_go(ticket)
+
+    def let_go(self, ticket: Ticket) -> None:
+        """Renew its lease no more."""
+        self._held.pop(ticket, None)
 
     async def _claim(
         self, call: Delivery, ticket: Ticket, refusal: Outcome | None, last: Outcome | None, *, look: bool
@@ -124,37 +137,52 @@ class Effects:
             if look and last is None:
                 refusal = call.why_not_start()
             given = refusal or (None if look else await self._attempts.enter(call, last))
-            has_slot = given is None and not look
-            asked_at, result = time.monotonic(), None
+            asked_at = time.monotonic()
+            result: int | Verdict | LedgerDown
             try:
                 result = await self._ledger.claim(ticket, given, only_look=look)
             except LedgerDown as error:
-                self._ledger.store.note_failure(error)
-                if has_slot:  # it may have been applied, and then is ours to hand over
-                    self._held.setdefault(ticket, ticket.token)
-            if type(result) is int:
-                self._held[ticket] = ticket.token
-                # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
-                if time.monotonic() - asked_at < self._settings.lease_seconds * 0.6:
-                    return result
-            if has_slot:
-                self._attempts.leave(call)
-            if isinstance(result, Verdict) and result.kind == "free":
-                look = False
-            elif isinstance(result, Verdict):
-                self._held.pop(ticket, None)
-                return given, result
-            if result is None:
+                result = error
+            if self.may_start(call, ticket, result, asked_at, has_slot=given is None and not look):
+                assert type(result) is int
+                return result
+            if isinstance(result, LedgerDown):
                 await call.wait(_PAUSE_SECONDS)
+            elif isinstance(result, Verdict):
+                if result.kind != "free":
+                    return given, result
+                look = False
 
-    async def _attempt(
-        self, call: Delivery, tool: Tool, ticket: Ticket, number: int, attempts: int
-    ) -> tuple[Outcome, Verdict]:
-        """Run the claimed attempt and record it. The verdict is "stale" when there is to be another claim."""
+    def may_start(
+        self, call: Delivery, ticket: Ticket, result: int | Verdict | LedgerDown, asked_at: float, has_slot: bool = True
+    ) -> bool:
+        """Take note of a claim's result. Unless the handler may start, the slot is given back."""
+        if isinstance(result, int):
+            self._held[ticket] = ticket.token
+            # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
+            if time.monotonic() - asked_at < self._settings.lease_seconds * 0.6:
+                return True
+        elif isinstance(result, LedgerDown):
+            self._ledger.store.note_failure(result)
+            if has_slot:  # it may have been applied, and then is ours to hand over
+                self._held.setdefault(ticket, ticket.token)
+        elif result.kind != "free":
+            self.let_go(ticket)
+        if has_slot:
+            self._attempts.leave(call)
+        return False
+
+    async def _run(self, call: Delivery, number: int) -> Outcome:
+        assert call.tool is not None
         try:
-            outcome = await self._attempts.run(call, tool, number)
+            return await self._attempts.run(call, call.tool, number)
         finally:
             self._attempts.leave(call)
+
+    async def _record(self, call: Delivery, ticket: Ticket, outcome: Outcome, attempts: int) -> tuple[Outcome, Verdict]:
+        """Tell the ledger how the attempt ended. The verdict is "stale" when there is to be another claim."""
+        tool = call.tool
+        assert tool is not None
         unknown = outcome.status == "unknown"
         if call.evicted and not (tool.guarded and unknown):
             call.evicted = unknown
@@ -170,7 +198,7 @@ class Effects:
         if call.dead_reason and not unknown and call.dead_reason != "worker_killer":
             await self._outbox.bury(call, outcome)  # after the record, a crash would replay the failure and no letter
         verdict = await self._insist(partial(self._ledger.record, ticket, token, outcome))
-        self._held.pop(ticket, None)
+        self.let_go(ticket)
         if verdict.kind == "stale":
             log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
         elif unknown and call.attempt and call.attempt.late:

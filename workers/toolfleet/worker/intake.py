@@ -1,27 +1,28 @@
-"""Takes records on, as far as there is room, and keeps track of them until they are finished."""
+"""Takes records on, as far as there is room."""
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from toolfleet.broker import Record, Topics
 from toolfleet.broker.writer import Writer
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.worker.cancellations import Cancellations
-from toolfleet.worker.delivery import Abandoned, Delivery
+from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.floods import Floods
 from toolfleet.worker.overflow import Overflow, flow_of, original_of
 from toolfleet.worker.partitions import Partitions
 from toolfleet.worker.pipeline import Pipeline
-from toolfleet.worker.room import NO_FLOW, Flow, Room
+from toolfleet.worker.room import NO_FLOW, Room
 from toolfleet.worker.source import Source
+from toolfleet.worker.unfinished import Unfinished, Work
 from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 
-# From one partition, before the next one and the rest of the loop get their turn.
-_TAKEN_A_TURN = 250
+# Before the rest of the loop gets its turn. With more, the servers would idle while one long turn prepares their work.
+_TAKEN_A_TURN = 96
+_LEAST_FROM_A_SOURCE = 8
 _MOVED_A_TURN = 4000
 _REVIEW_SECONDS = 0.2
 
@@ -40,15 +41,14 @@ class Intake:
         self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self._topics = Topics(settings.namespace, settings.tenant_topics)
         self.overflow = Overflow(writer, self._topics.overflow, self._moved)
-        self.calls: dict[Delivery, Source | None] = {}
-        self.tasks: dict[object, asyncio.Task[None]] = {}
         self._room = Room(settings.concurrency, settings.max_open_bytes)
+        self.unfinished = Unfinished(self._room, self._wake.set, fail)
+        self.calls = self.unfinished.calls
         self._floods = Floods(self._room, settings.concurrency, self.overflow.topic)
         self._pipeline = pipeline
         self._cancellations = cancellations
         self._settings = settings
         self._metrics = metrics
-        self._fail = fail
 
     def backlog(self) -> int:
         return self.partitions.backlog() + sum(call.attempt is None for call in self.calls)
@@ -63,32 +63,28 @@ class Intake:
         for call in self.calls:
             call.abandon()
 
-    def adopt(self, call: Delivery, work: Coroutine[Any, Any, None]) -> None:
+    def adopt(self, call: Delivery, work: Work) -> None:
         """Have a delivery that came from no partition counted, cancelled and drained with the rest."""
-
-        def ended(task: asyncio.Task[None]) -> None:
-            del self.tasks[work], self.calls[call]
-            if not task.cancelled() and (error := task.exception()):
-                self._fail(error)
-
         call.cancelled = self._cancellations.covers(call)
-        self.calls[call] = None
-        task = self.tasks[work] = asyncio.create_task(work)
-        task.add_done_callback(ended)
+        self.unfinished.add(call, None)
+        self.unfinished.see_through(call, work)
 
-    async def run(self) -> None:
+    async def run(self, start: Callable[[list[Delivery]], None]) -> None:
+        """`start` is given the calls that are taken on, and must see each of them finished or seen through."""
         turn = 0
-        self._loop = asyncio.get_running_loop()
         while await self._wake.wait() and not self.partitions.closed:
             self._wake.clear()
+            calls: list[Delivery] = []
             while self.overflow.refused and self._room.used < self._room.size:
-                self._start(*self.overflow.refused.pop())
+                self._take_on(*self.overflow.refused.pop(), calls)
             waiting = self.partitions.waiting()
             first = (turn := turn + 1) % (len(waiting) or 1)
+            share = max(_TAKEN_A_TURN // (len(waiting) or 1), _LEAST_FROM_A_SOURCE)
             for source in waiting[first:] + waiting[:first]:
-                if self._take_from(source):
+                if self._take_from(source, share, calls):
                     self.partitions.regulate(source)
                     self._wake.set()
+            start(calls)
             await asyncio.sleep(0)
 
     async def review(self, has_spare_slots: Callable[[], bool]) -> None:
@@ -104,10 +100,10 @@ class Intake:
             time_before, cpu_before = now, cpu
             self._wake.set()
 
-    def _take_from(self, source: Source) -> bool:
-        """Serve or move the first records of a source, and say whether there were any."""
+    def _take_from(self, source: Source, share: int, calls: list[Delivery]) -> bool:
+        """Take on or move the first records of a source, and say whether there were any."""
         room, floods, buffer, taken, moved = self._room, self._floods, source.buffer, 0, 0
-        while buffer and taken < _TAKEN_A_TURN and moved < _MOVED_A_TURN:
+        while buffer and taken < share and moved < _MOVED_A_TURN:
             move = False
             if room.crowded or floods.flooding:
                 flow = flow_of(buffer[0])
@@ -123,28 +119,24 @@ class Intake:
                 self.overflow.move(source, record, size)
             else:
                 taken += 1
-                self._start(source, record, size)
+                self._take_on(source, record, size, calls)
         return bool(taken or moved)
 
-    def _start(self, source: Source, record: Record, size: int) -> None:
-        offset, call, flow = record.offset, None, NO_FLOW
+    def _take_on(self, source: Source, record: Record, size: int, calls: list[Delivery]) -> None:
+        offset = record.offset
         if record.topic == self.overflow.topic:
             record = original_of(record)
-        work: Coroutine[Any, Any, object]
         try:
             request = decode_request(record.value, self._settings.max_request_bytes, self._settings.max_depth)
             if self._settings.tenant_topics or record.topic != self._topics.calls:
                 self._require_own_lane(record, request)
         except InvalidRequest as error:
-            work = self._pipeline.reject(record, error)
+            self.unfinished.see_rejected((source, offset, NO_FLOW, size), self._pipeline.reject(record, error))
         else:
-            call, flow = Delivery(record, request), (request.tenant, request.tool)
+            calls.append(call := Delivery(record, request))
             call.suspect = offset < (source.inherited_end or 0)
             call.cancelled = self._cancellations.covers(call)
-            self.calls[call] = source
-            work = self._pipeline.serve(call)
-        self._room.add(flow, size)
-        self.tasks[work] = self._loop.create_task(self._see_through(work, call, source, offset, flow, size))
+            self.unfinished.add(call, (source, offset, (request.tenant, request.tool), size))
 
     def _require_own_lane(self, record: Record, request: Request) -> None:
         # Refused unseen by the ledger: a stranger must neither read this tenant's results nor spoil its ids.
@@ -154,32 +146,10 @@ class Intake:
             issue = Issue(path="/tenant", message=f"may not be served from {record.topic}")
             raise InvalidRequest([issue], request)
 
-    async def _see_through(
-        self,
-        work: Coroutine[Any, Any, object],
-        call: Delivery | None,
-        source: Source,
-        offset: int,
-        flow: Flow,
-        size: int,
-    ) -> None:
-        try:
-            await work
-            source.offsets.finish(offset)
-        except Abandoned:
-            pass
-        except Exception as error:
-            self._fail(error)
-        finally:
-            self._room.remove(flow, size)
-            del self.tasks[work]
-            self.calls.pop(call, None)  # type: ignore[arg-type]
-            self._wake.set()
-
     def _rebalanced(self, lost: set[Source]) -> None:
         self._metrics.rebalances.inc()
-        for call, source in self.calls.items():
-            if source in lost:
+        for call, place in self.calls.items():
+            if place and place[0] in lost:
                 call.abandon()
 
     def _moved(self, count: int) -> None:

@@ -26,6 +26,7 @@ from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
 from toolfleet.tools.runner import Runner
 from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.batched import BatchedPath
 from toolfleet.worker.cancellations import Cancellations
 from toolfleet.worker.continuity import Continuity
 from toolfleet.worker.effects import Effects
@@ -92,6 +93,7 @@ class Worker:
         peers = Peers(toolbox, self._store, self._writer, settings, lambda place: place in intake.partitions.owned)
         pipeline = Pipeline(screening, attempts, self._effects, outbox, peers, tracer)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
+        self._path = BatchedPath(pipeline, screening, attempts, self._effects, ledger, outbox, intake.unfinished)
         self._group = intake.partitions.group
         self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)
         self._sweep = Sweep(Parked(self._store), pipeline, intake, settings)
@@ -101,7 +103,7 @@ class Worker:
         metrics.running.set_function(lambda: slots.used)
         metrics.slots.set(slots.size)
         metrics.oldest_running.set_function(intake.oldest_running_seconds)
-        metrics.open.set_function(lambda: len(intake.tasks))
+        metrics.open.set_function(lambda: len(intake.unfinished))
         metrics.backlog.set_function(intake.backlog)
         metrics.stuck.set_function(lambda: self._runner.stuck)
         metrics.policy_valid.set_function(lambda: policy.valid)
@@ -147,7 +149,7 @@ class Worker:
                 self._writer.watch(),
                 self._follow_control(control),
                 self._group.run(),
-                self._intake.run(),
+                self._intake.run(self._path.start),
                 self._intake.review(lambda: self._slots.used < self._slots.size and self._store.up.is_set()),
                 self._limiter.renew(),
                 self._limiter.keep_lines_moving(),
@@ -204,31 +206,21 @@ class Worker:
 
     async def _drain(self) -> None:
         """Stop intake; go on polling, renewing and committing; cut short what outlasts the drain; commit."""
-        intake = self._intake
+        intake, unfinished = self._intake, self._intake.unfinished
         intake.close()
-        log.info("draining", open=len(intake.tasks))
-        if intake.tasks:
-            finished = asyncio.ensure_future(asyncio.wait(list(intake.tasks.values())))
-            hurried = asyncio.ensure_future(self._hurried.wait())
-            either: list[asyncio.Future[Any]] = [finished, hurried]
-            await asyncio.wait(either, timeout=self._settings.drain_seconds, return_when=asyncio.FIRST_COMPLETED)
-            finished.cancel()
-            hurried.cancel()
-        if intake.tasks:
-            log.warning("the drain is over; cutting calls short", open=len(intake.tasks))
+        log.info("draining", open=len(unfinished))
+        emptied, hurried = asyncio.create_task(unfinished.emptied()), asyncio.create_task(self._hurried.wait())
+        await asyncio.wait([emptied, hurried], timeout=self._settings.drain_seconds, return_when="FIRST_COMPLETED")
+        if unfinished:
+            log.warning("the drain is over; cutting calls short", open=len(unfinished))
             for call in intake.calls:
                 call.evict()
-        last_words: list[asyncio.Future[Any]] = [
-            *intake.tasks.values(),
-            *self._effects.late,
-            *intake.overflow.unconfirmed,
-        ]
-        if last_words:
-            await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
-        if unfinished := [*intake.tasks.values(), *self._effects.late]:
-            for task in unfinished:
-                task.cancel()
-            await asyncio.wait(unfinished, timeout=1)
+        last_words: list[asyncio.Future[Any]] = [emptied, *self._effects.late, *intake.overflow.unconfirmed]
+        await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
+        left: list[asyncio.Task[Any]] = [emptied, hurried, *unfinished.end(), *self._effects.late]
+        for task in left:
+            task.cancel()
+        await asyncio.wait(left, timeout=1)
         await self._group.commit()
 
     async def _scrape(self) -> bytes:

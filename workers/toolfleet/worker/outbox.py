@@ -1,4 +1,4 @@
-"""Sends replies, audit entries and dead letters. When a method here returns, Kafka has them."""
+"""Sends replies, audit entries and dead letters. When an async method here returns, Kafka has them."""
 
 import asyncio
 from collections.abc import Callable
@@ -40,32 +40,48 @@ class Outbox:
             redaction = call.redaction = Redaction(secrets, call.request.arguments, self._max_depth)
             redact_with(call.request, redaction, everywhere=bool(secrets.shape) and not redaction.swamped)
 
+    def route(self, call: Delivery) -> bool:
+        """Set where the reply goes, if the request names a place that is allowed and known to exist."""
+        request, writer = call.request, self._writer
+        lane = self._topics.lane_from(call.record.topic)
+        topic, partition = request.reply_to or lane.replies, request.reply_partition
+        if (partition or 0) >= writer.partitions(topic) or (
+            request.reply_to and not self._topics.may_answer(lane, topic)
+        ):
+            return False
+        call.route = topic, writer.partition_for(topic, call.key) if partition is None else partition
+        return True
+
     async def find_route(self, call: Delivery) -> Issue | None:
-        """Set where the reply goes. If the request names no such place, say why, and use the default."""
+        """As `route`, asking Kafka if need be. If the request names no such place, say why, and use the default."""
+        if self.route(call):
+            return None
         request, writer = call.request, self._writer
         lane = self._topics.lane_from(call.record.topic)
         topic = request.reply_to or lane.replies
         issue = None
-        if request.reply_to and not self._topics.may_answer(lane, topic):
+        if not self._topics.may_answer(lane, topic):
             issue = Issue(path="/reply_to", message=f"must be {lane.replies} or {lane.replies}.<name>, and no other's")
-        elif (request.reply_partition or 0) >= writer.partitions(topic):
+        else:
             while not await writer.refresh():  # it may be new
                 await call.wait(0.5)
-            if not writer.partitions(topic):
-                issue = (
-                    Issue(path="/reply_to", message="names a topic that does not exist") if request.reply_to else None
-                )
-            elif (request.reply_partition or 0) >= writer.partitions(topic):
+            if self.route(call):
+                return None
+            if writer.partitions(topic):
                 issue = Issue(path="/reply_partition", message=f"must be less than {writer.partitions(topic)}")
+            elif request.reply_to:
+                issue = Issue(path="/reply_to", message="names a topic that does not exist")
         if issue or request.reply_partition is None:
-            topic = lane.replies if issue else topic
-            call.route = topic, writer.partition_for(topic, call.key)
+            call.route = lane.replies, writer.partition_for(lane.replies, call.key)
         else:
             call.route = topic, request.reply_partition
         return issue
 
+    def send_proposal(self, call: Delivery) -> Ack:
+        return self._audit(call, None, self._audit_bytes)
+
     async def propose(self, call: Delivery) -> None:
-        if rejection := await self._audit(call, None, self._audit_bytes):
+        if rejection := await self.send_proposal(call):
             await self._insist(rejection, lambda cut: self._audit(call, None, _CUT_BYTES if cut else self._audit_bytes))
 
     def notify(self, call: Delivery, outcome: Outcome) -> Ack:
@@ -76,12 +92,21 @@ class Outbox:
         # The letter goes first: whoever is told "unknown" can count on an operator being able to find it.
         if outcome.status == "unknown" or call.dead_reason:
             await self.bury(call, outcome)
-        replied = self._reply(call, outcome, final=True)
-        if rejection := await self._audit(call, outcome, self._audit_bytes):
+        await self.confirm(call, outcome, *self.send_answer(call, outcome))
+
+    def send_answer(self, call: Delivery, outcome: Outcome) -> tuple[Ack, Ack]:
+        """Send the final reply and the audit entry."""
+        return self._reply(call, outcome, final=True), self._audit(call, outcome, self._audit_bytes)
+
+    async def confirm(self, call: Delivery, outcome: Outcome, replied: Ack, audited: Ack) -> None:
+        if rejection := await audited:
             size = self._audit_bytes
             await self._insist(rejection, lambda cut: self._audit(call, outcome, _CUT_BYTES if cut else size))
         if rejection := await replied:
             await self.dead_letter(call.record, call.request, "undeliverable", rejection.cause, call.tool)
+        self.count(call, outcome)
+
+    def count(self, call: Delivery, outcome: Outcome) -> None:
         self._metrics.calls(call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error or "ok").inc()
         if self._metrics.tenants:
             self._metrics.tenant_calls(self._metrics.tenant_label(call.request.tenant), outcome.error or "ok").inc()

@@ -1,7 +1,7 @@
 """The path of one record, from its bytes to its answer."""
 
 import re
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 import structlog
@@ -36,6 +36,7 @@ class Pipeline:
         peers: Peers,
         tracer: Tracer | None,
     ) -> None:
+        self.traced = tracer is not None
         self._tracer = tracer
         self._peers = peers
         self._screening = screening
@@ -55,21 +56,31 @@ class Pipeline:
             return answered
 
     async def _serve(self, call: Delivery) -> bool:
-        _log_as(call)
+        log_as(call)
+        return await self.conclude(call, self._outcome(call))
+
+    async def _outcome(self, call: Delivery) -> Outcome | None:
+        self._outbox.conceal(call)
+        misrouted = await self._outbox.find_route(call)
+        refusal = await self._screening.refusal(call)
+        if call.tool is None and await self._peers.pass_on(call):
+            return None
+        if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran
+            refusal, call.permitted = _invalid(InvalidRequest([misrouted], None)), False
+        return await self.after_screening(call, refusal)
+
+    async def after_screening(self, call: Delivery, refusal: Outcome | None) -> Outcome:
+        if call.redaction and call.policy_reason:  # approvers read it
+            call.policy_reason = call.redaction.text(call.policy_reason)
+        if call.needs_ledger:
+            return await self._effects.settle(call, refusal)
+        return refusal or await self._attempts.read(call)
+
+    async def conclude(self, call: Delivery, steps: Awaitable[Outcome | None]) -> bool:
+        """Answer with the outcome of `steps`, unless they have passed the call to another worker."""
         try:
-            self._outbox.conceal(call)
-            misrouted = await self._outbox.find_route(call)
-            refusal = await self._screening.refusal(call)
-            if call.tool is None and await self._peers.pass_on(call):
+            if (outcome := await steps) is None:
                 return False
-            if call.redaction and call.policy_reason:  # approvers read it
-                call.policy_reason = call.redaction.text(call.policy_reason)
-            if misrouted:  # a refusal like any other: the topic may have been there when an earlier delivery ran
-                refusal, call.permitted = _invalid(InvalidRequest([misrouted], None)), False
-            if call.needs_ledger:
-                outcome = await self._effects.settle(call, refusal)
-            else:
-                outcome = refusal or await self._attempts.read(call)
             if outcome.error == "invalid_request":
                 call.dead_reason = "invalid_request"
         except Abandoned:
@@ -94,13 +105,13 @@ class Pipeline:
         if error.readable.reply_to is not None:
             error.readable.reply_to = error.readable.reply_partition = None
         call = Delivery(record, error.readable)
-        _log_as(call)
+        log_as(call)
         await self._outbox.find_route(call)
         call.dead_reason = "invalid_request"
         return await self._outbox.answer(call, _invalid(error))
 
 
-def _log_as(call: Delivery) -> None:
+def log_as(call: Delivery) -> None:
     current_request.set(call.request)
     if call.record.headers and (parent := _TRACEPARENT.match(header(call.record.headers, "traceparent") or b"")):
         current_trace_id.set(parent[1].decode())

@@ -15,6 +15,8 @@ from toolfleet.tools.arguments import read_arguments
 from toolfleet.tools.gates import Gates
 from toolfleet.tools.outcome import Outcome
 from toolfleet.tools.runner import Runner
+from toolfleet.tools.tool import Tool
+from toolfleet.tools.validation import Checked
 from toolfleet.worker import messages
 from toolfleet.worker.catalog import CATALOG, Question
 from toolfleet.worker.delivery import Delivery
@@ -55,22 +57,13 @@ class Screening:
         while self.paused:  # a reload is between the old hooks and the new
             await call.wait(0.02)
         request = call.request
-        arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
         if not (tools := self._toolbox._candidates(request.tool)):
             tool = CATALOG if request.tool == CATALOG.name else None
         elif (tool := tools[0]).available is not None:
             tool = await Gates(call.context(1)).choose(tools)
-        call.tool = tool
-        if tool is None:
-            return Outcome.refusal("unknown_tool", f"there is no tool named {request.tool!r}")
-        if tool.effectful and not request.allow_writes:
-            return _blocked(call, f"{tool.name} changes things, and this request does not allow writes")
-        if arguments.value is None:
-            return Outcome.invalid_arguments(arguments.issues)
-        checked = tool.validate(arguments.value, self._max_depth)
-        if checked.issues:
-            return Outcome.invalid_arguments(checked.issues)
-        call.checked = checked
+        if isinstance(checked := self._validate(call, tool), Outcome):
+            return checked
+        assert tool is not None
         if tool is CATALOG:  # rules and quotas are for the app's tools: a broad one must not hide them all
             room = messages.room_for_result(call, self._max_reply_bytes)
             checked.bound = Question(self._toolbox, checked.value.get("cursor", ""), request.allow_writes, room)
@@ -80,12 +73,51 @@ class Screening:
             check = partial(self._runner.check, tool, checked, call.context(1))
             if refusal := await self._watch(call, "check", check):
                 return refusal
-        if self._policy.current.rules or self._function is not None or steps is not None:
-            verdict = await self._judge(call, Facts(request, tool, checked), steps)
-            if isinstance(verdict, Outcome):
-                return verdict
-        else:
-            verdict = by_default(tool.effect)
+        verdict = self._by_rules(call, tool, checked, steps)
+        if self._function is not None:
+            ask = partial(self._function.ask, Facts(request, tool, checked).proposal(verdict))
+            if isinstance(answer := await self._watch(call, "policy", ask), Outcome):
+                return answer
+            if steps is not None:
+                steps.append(Step("the policy function", "applies" if answer else "does not apply", answer))
+            verdict = answer or verdict
+        return self._apply(call, tool, checked, verdict)
+
+    def plain_tool(self, call: Delivery) -> Tool | None:
+        """The call's tool, if `refusal` would have nothing to wait for."""
+        if self.paused or self._function is not None or not (tools := self._toolbox._candidates(call.request.tool)):
+            return None
+        return tool if (tool := tools[0]).available is None and tool.check is None else None
+
+    def refusal_at_once(self, call: Delivery, tool: Tool) -> Outcome | None:
+        """As `refusal`, for a `plain_tool`."""
+        if isinstance(checked := self._validate(call, tool), Outcome):
+            return checked
+        return self._apply(call, tool, checked, self._by_rules(call, tool, checked, None))
+
+    def _validate(self, call: Delivery, tool: Tool | None) -> Checked | Outcome:
+        request = call.request
+        arguments = call.arguments = read_arguments(request.arguments, self._max_depth)
+        call.tool = tool
+        if tool is None:
+            return Outcome.refusal("unknown_tool", f"there is no tool named {request.tool!r}")
+        if not request.allow_writes and tool.effectful:
+            return _blocked(call, f"{tool.name} changes things, and this request does not allow writes")
+        if arguments.value is None:
+            return Outcome.invalid_arguments(arguments.issues)
+        checked = tool.validate(arguments.value, self._max_depth)
+        if checked.issues:
+            return Outcome.invalid_arguments(checked.issues)
+        call.checked = checked
+        return checked
+
+    def _by_rules(self, call: Delivery, tool: Tool, checked: Checked, steps: list[Step] | None) -> Verdict:
+        if (rules := self._policy.current.rules) or steps is not None:
+            return decide(rules, Facts(call.request, tool, checked), steps)
+        return by_default(tool.effect)
+
+    def _apply(self, call: Delivery, tool: Tool, checked: Checked, verdict: Verdict) -> Outcome | None:
+        request = call.request
         if verdict.action == "block":
             return _blocked(call, verdict.reason or "the policy does not allow this call")
         call.permitted, call.needs, call.policy_reason = True, _NEEDS.get(verdict.action), verdict.reason
@@ -98,15 +130,6 @@ class Screening:
                 return Outcome.failure("other", "the tool failed unexpectedly before it started")
             call.limits = tenant_limits(request.tenant, quota) + tool_limits(tool, request.tenant, keys)
         return None
-
-    async def _judge(self, call: Delivery, facts: Facts, steps: list[Step] | None) -> Verdict | Outcome:
-        verdict = decide(self._policy.current.rules, facts, steps)
-        if self._function is None:
-            return verdict
-        answer = await self._watch(call, "policy", partial(self._function.ask, facts.proposal(verdict)))
-        if steps is not None and not isinstance(answer, Outcome):
-            steps.append(Step("the policy function", "applies" if answer else "does not apply", answer))
-        return answer or verdict
 
     async def _watch(self, call: Delivery, step: str, run: Callable[[], Awaitable[T]]) -> T | Outcome:
         return await (run() if self._quarantine is None else self._quarantine.watch(call, step, run))
