@@ -104,7 +104,8 @@ async def test_old_hooks_end_before_new_ones_start_and_start_again_if_those_fail
     assert events == ["open 1", "close 1", "open 2", "close 2", "open 3", "close 3", "open 2", "close 2"]
 
 
-def test_the_fixture_serves_a_fleet_that_follows_its_toolbox(start_fleet):
+def test_the_fixture_serves_a_fleet_that_follows_its_toolbox(start_fleet, monkeypatch):
+    monkeypatch.setenv("TOOLFLEET_KAFKA_TLS", "true")  # as in a shell that is set up for real servers
     tools, late, opened, paid = Toolbox(), Toolbox(), threading.Event(), []
     client = start_fleet(tools)
     late.on_startup(opened.set)

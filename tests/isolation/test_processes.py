@@ -64,3 +64,10 @@ def test_a_failure_to_start_is_one_line(fleet):
     result = fleet.cli("worker", "missing:tools", "--processes", "2", log_level="error")
     assert result.returncode == 2
     assert result.stderr.count("\n") == 1 and "there is no module missing" in result.stderr
+
+
+def test_a_process_that_dies_before_any_is_ready_is_not_replaced(fleet):
+    (fleet.folder / "dying.py").write_text("import os\n\nos._exit(3)\n")
+    result = fleet.cli("worker", "dying:tools", "--processes", "2", log_level="error")
+    assert result.returncode == 1
+    assert result.stderr.count("\n") == 1 and "ended with code 3 as it started" in result.stderr

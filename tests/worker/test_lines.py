@@ -31,3 +31,14 @@ async def test_calls_that_left_are_passed_over_and_forgotten():
     join(line, "b").set_result(False)
     line.send_ahead(1)
     assert line.idle and not line.asking
+
+
+async def test_a_tenant_whose_call_waits_for_a_slot_does_not_keep_the_others_from_asking():
+    line = Line()
+    loud, quiet = [join(line, "loud") for _ in range(2)], join(line, "quiet")
+    line.send_another_tenant()
+    assert not any(turn.done() for turn in (*loud, quiet))
+    line.send_ahead(1)
+    for _ in range(2):
+        line.send_another_tenant()
+    assert [turn.done() for turn in (*loud, quiet)] == [True, False, True]

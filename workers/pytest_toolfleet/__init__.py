@@ -1,5 +1,6 @@
 """toolfleet's pytest plugin. It stands outside the package so that a test run that does not use it imports nothing."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ def start_fleet(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "Bloc
     from toolfleet.testing import fleet
 
     def start(tools: "Toolbox", *, tenant: str = "test", **settings: Any) -> BlockingClient:
+        for name in [name for name in os.environ if name.startswith(("TOOLFLEET_KAFKA_", "TOOLFLEET_REDIS_"))]:
+            monkeypatch.delenv(name)  # TLS and passwords are for the real servers
         addresses = stack.enter_context(fleet(tools, **settings))
         for name, value in addresses.items():
             monkeypatch.setenv(f"TOOLFLEET_{name.upper()}", value)

@@ -132,6 +132,12 @@ class Tokens:
     def find(self, secret: str) -> Token | None:
         return self._holder(_key(secret))
 
+    def find_bearer(self, authorization: str) -> Token | None:
+        """The token that an HTTP Authorization header carries."""
+        scheme, _, secret = authorization.partition(" ")
+        token = self.find(secret)  # first, so that a bad file is reported whatever was sent
+        return token if scheme.lower() == "bearer" else None
+
     def open_session(self, secret: str, ends: int) -> str | None:
         """A cookie's value, good until `ends`, in seconds since 1970. None if there is no such token."""
         token, claim = self.find(secret), f"{_key(secret)}.{ends}.{secrets.token_hex(8)}"

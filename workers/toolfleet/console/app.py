@@ -115,8 +115,7 @@ class _Console:
 
     def _identify(self, request: Request) -> Visit | None:
         if _is_api(request):  # never by cookie, which a browser would add for any site
-            scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not (token := self._tokens.find(secret)):
+            if not (token := self._tokens.find_bearer(request.headers.get("authorization", ""))):
                 raise HTTPException(401, "send a valid token as `Authorization: Bearer TOKEN`")
             return Visit(request, self._connections, token)
         session = request.cookies.get(self._cookie, "")

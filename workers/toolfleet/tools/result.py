@@ -31,7 +31,8 @@ def encode_content(content: Any, max_bytes: int) -> tuple[bytes, bool]:
     """The content as JSON of any length, and whether something in it had to be described instead."""
     try:
         text = orjson.dumps(content, option=_ONLY_PLAIN)
-    except TypeError:
+        orjson.loads(text)  # an orjson.Fragment is copied in unchecked, and could break or add to the reply
+    except (TypeError, ValueError):
         pass
     else:
         # orjson writes NaN as null, and nests deeper than callers read.

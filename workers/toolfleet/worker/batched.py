@@ -6,7 +6,8 @@ goes on alone in the pipeline from the step that it has reached.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
@@ -207,7 +208,9 @@ class BatchedPath:
 
     async def _record(self, items: list[_Item]) -> None:
         items = self._each(self._succeeded, items)
-        verdicts = await self._ledger.record_all([(item.ticket, item.outcome) for item in items])
+        verdicts: Sequence[object] = [None] * len(items)
+        with suppress(Exception):  # each then tries alone, and only the call that is to blame meets it again
+            verdicts = await self._ledger.record_all([(item.ticket, item.outcome) for item in items])
         for item, verdict in zip(items, verdicts, strict=True):
             if verdict is RECORDED:
                 self._effects.let_go(item.ticket)
@@ -220,7 +223,10 @@ class BatchedPath:
             self._answer(item)
 
     def _answer(self, item: _Item) -> None:
-        self._to_finish.put(item, *self._outbox.send_answer(item.call, item.outcome))
+        try:
+            self._to_finish.put(item, *self._outbox.send_answer(item.call, item.outcome))
+        except Exception as error:  # it stops the worker, once the others have been answered
+            self._unfinished.see_through(item.call, _raising(error))
 
     async def _finish(self, items: list[_Item], replied: Ack, audited: Ack) -> None:
         rejected = replied.result() or audited.result()

@@ -1,5 +1,6 @@
 """The steps before a call may run: find the tool, permit, validate, apply the policy."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
@@ -125,7 +126,7 @@ class Screening:
         if tool.limited or quota.rate or quota.concurrency:
             try:
                 keys = tool.exclusion_keys(checked.value)
-            except Exception:
+            except (Exception, asyncio.CancelledError, SystemExit):  # it runs in the task that takes on every call
                 log.exception("the tool's `exclusive` function failed")
                 return Outcome.failure("other", "the tool failed unexpectedly before it started")
             call.limits = tenant_limits(request.tenant, quota) + tool_limits(tool, request.tenant, keys)

@@ -105,14 +105,13 @@ class _Entrance:
             await send({"type": "http.response.body"})
 
     def _identify(self, request: Request, tokens: Tokens) -> Caller:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         try:
-            token = tokens.find(secret)
+            token = tokens.find_bearer(request.headers.get("authorization", ""))
         except UsageError as error:
             if tokens.is_new_problem(error):
                 log.error("nobody can call until the tokens file is fixed", cause=str(error))
             raise HTTPException(503, "the tokens file cannot be used; the server's log says why") from None
-        if scheme.lower() != "bearer" or token is None:
+        if token is None:
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "send a valid token as `Authorization: Bearer TOKEN`", challenge)
         if token.role != "caller" or not token.tenants:
