@@ -3,12 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from toolfleet.errors import SetupError
-from toolfleet.tools import Toolbox, ToolContext, ToolError, ToolOutput
-from toolfleet_contracts import Reply, ToolCall
-
 if TYPE_CHECKING:
     from toolfleet.client import BlockingClient, Client, NoReply
+    from toolfleet.errors import SetupError
+    from toolfleet.tools import Toolbox, ToolContext, ToolError, ToolOutput
+    from toolfleet_contracts import Reply, ToolCall
 
 __all__ = [
     "BlockingClient",
@@ -24,8 +23,21 @@ __all__ = [
 ]
 
 
+_HOMES = {
+    "toolfleet.client": ("BlockingClient", "Client", "NoReply"),
+    "toolfleet.errors": ("SetupError",),
+    "toolfleet.tools": ("Toolbox", "ToolContext", "ToolError", "ToolOutput"),
+    "toolfleet_contracts": ("Reply", "ToolCall"),
+}
+
+
 def __getattr__(name: str) -> object:
-    # On first use, so that a module that only defines tools does not import Kafka's client.
-    if name in __all__:
-        return getattr(import_module("toolfleet.client"), name)
+    # On first use, so that a module that only defines tools does not import Kafka's client, nor a command the rest.
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
     raise AttributeError(f"module 'toolfleet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
