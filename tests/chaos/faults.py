@@ -130,6 +130,8 @@ def restart_broker(scene, rng):
     done = _restart(scene, scene.kafka, rng, 0)
     assert scene.kafka.process.pid != before, "Kafka is the same process as before"
     back = time.time() * 1000
+    scene.fleet.reconnect()
+    scene.traffic.reconnect()
     wait(lambda: scene.history.replies[-1].timestamp > back, "replies after Kafka restarted")
     return done
 

@@ -3,9 +3,12 @@
 import itertools
 import json
 import random
+import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError
 
 from tests.support.fleet import request
 from tests.support.waiting import PATIENCE
@@ -77,6 +80,7 @@ class Traffic:
         self._fleet = fleet
         self._random = random.Random(f"{seed} traffic")
         self._producer = fleet.producer()
+        self._producing = threading.Lock()
         self._calls = []
         self._serials = {tenant: itertools.count(1) for kind in KINDS.values() for tenant in kind.tenants}
         self._retries = itertools.count(1)
@@ -98,6 +102,13 @@ class Traffic:
     def flush(self):
         left = self._producer.flush(PATIENCE)
         assert not left and not self._refused, f"Kafka did not take {left} requests, and refused {self._refused}"
+
+    def reconnect(self):
+        """As `Fleet.reconnect`. What Kafka has not confirmed is sent again."""
+        with self._producing:
+            old, self._producer = self._producer, self._fleet.producer()
+        old.purge()
+        assert not old.flush(PATIENCE)
 
     def send(self, name, rng, partition=None):
         """Send a new call of this kind. `partition` -1 is the tenant's own."""
@@ -128,9 +139,16 @@ class Traffic:
         name = fields["tenant"], fields["id"], fields.get("request_id", fields["id"])
         self.names.add(name)
         topic, value = self._fleet.topic("calls"), json.dumps(fields)
-        self._producer.produce(topic, value, fields["tenant"], partition, on_delivery=self._delivered)
+        self._hand_over(topic, value, fields["tenant"], partition)
         return name
 
-    def _delivered(self, error, _):
-        if error:
+    def _hand_over(self, *record, timestamp=0):
+        with self._producing:
+            self._producer.produce(*record, timestamp=timestamp, on_delivery=self._delivered)
+
+    def _delivered(self, error, record):
+        if error and error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT):
+            sent_at = record.timestamp()[1]
+            self._hand_over(record.topic(), record.value(), record.key(), record.partition(), timestamp=sent_at)
+        elif error:
             self._refused[str(error)] += 1

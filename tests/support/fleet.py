@@ -76,8 +76,7 @@ class Fleet:
 
     def __enter__(self):
         with ExitStack() as stack:
-            options = {"bootstrap.servers": self.kafka, "log_level": 0, "reconnect.backoff.max.ms": 500}
-            self.admin = AdminClient(options)
+            self.admin = self._new_admin()
             self.redis = stack.enter_context(redis.Redis.from_url(self.redis_url, socket_timeout=10))
             stack.callback(self._delete)
             with ThreadPoolExecutor(1) as thread:  # the test may have a loop running
@@ -95,6 +94,14 @@ class Fleet:
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def _new_admin(self):
+        return AdminClient({"bootstrap.servers": self.kafka, "log_level": 0, "reconnect.backoff.max.ms": 500})
+
+    def reconnect(self):
+        """Call it after Kafka is back from a graceful stop. Now and then a librdkafka client never finds it again."""
+        self.admin, self._producer = self._new_admin(), self.producer()
+        self.recorder.reconnect(self.admin)
 
     def _delete(self):
         with suppress(KafkaException):  # a private server may be gone by now

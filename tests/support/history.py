@@ -108,21 +108,21 @@ class Recorder:
         self._kinds = {}
         self._partitions = []
         self._stopping = False
-        self._consumer = Consumer(
-            {
-                "bootstrap.servers": kafka,
-                "group.id": f"{namespace}.recorder",
-                "enable.auto.commit": False,
-                "auto.offset.reset": "earliest",
-                "isolation.level": "read_committed",
-                "fetch.wait.max.ms": 100,
-                "fetch.error.backoff.ms": 20,
-                "fetch.queue.backoff.ms": 20,
-                "retry.backoff.ms": 20,
-                "reconnect.backoff.max.ms": 500,
-                "log_level": 0,
-            }
-        )
+        self._starts = {}
+        self._options = {
+            "bootstrap.servers": kafka,
+            "group.id": f"{namespace}.recorder",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": 100,
+            "fetch.error.backoff.ms": 20,
+            "fetch.queue.backoff.ms": 20,
+            "retry.backoff.ms": 20,
+            "reconnect.backoff.max.ms": 500,
+            "log_level": 0,
+        }
+        self._consumer = Consumer(self._options)
         self._thread = threading.Thread(target=self._record, name="recorder", daemon=True)
         self._thread.start()
 
@@ -131,7 +131,27 @@ class Recorder:
         self._kinds[topic] = kind
         self._partitions += [(topic, number) for number in range(partitions)]
         wanted = [TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(partitions)]
+        self._starts = {place: start for place, start in self._starts.items() if place[0] != topic}
         self._do(self._consumer.incremental_assign, wanted)
+
+    def reconnect(self, admin):
+        """Go on from the same place with new clients."""
+
+        def replace():
+            positions = self._positions()
+            self._consumer.close()
+            self._starts, self._consumer = positions, Consumer(self._options)
+            self._consumer.incremental_assign([TopicPartition(*place, start) for place, start in positions.items()])
+
+        self._admin = admin
+        self._do(replace)
+
+    def _positions(self):
+        found = self._consumer.position([TopicPartition(*place) for place in self._partitions])
+        return {
+            place: at.offset if at.offset >= 0 else self._starts.get(place, OFFSET_BEGINNING)
+            for place, at in zip(self._partitions, found, strict=True)
+        }
 
     def forget(self, topic):
         """Stop reading a topic, before a test deletes it."""
@@ -165,8 +185,8 @@ class Recorder:
         bounds = list(zip(firsts, ends, strict=True))
 
         def read():
-            positions = self._do(self._consumer.position, partitions)
-            return all(max(at.offset, first) >= end for at, (first, end) in zip(positions, bounds, strict=True))
+            positions = self._do(self._positions).values()
+            return all(max(at, first) >= end for at, (first, end) in zip(positions, bounds, strict=True))
 
         eventually(read, "the history to catch up with Kafka")
 
