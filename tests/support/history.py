@@ -167,8 +167,9 @@ class Recorder:
 
     def offsets(self, partitions, which):
         def ask():
+            admin = self._admin  # kept: if another thread's replacement freed it, its futures would never resolve
             try:
-                found = self._admin.list_offsets(dict.fromkeys(partitions, which), request_timeout=PATIENCE)
+                found = admin.list_offsets(dict.fromkeys(partitions, which), request_timeout=10)
                 found = {(p.topic, p.partition): future.result().offset for p, future in found.items()}
             except KafkaException:  # a new topic has no leader yet, or this client keeps one from before a restart
                 self._admin = AdminClient({"bootstrap.servers": self._kafka, "log_level": 0})
