@@ -117,7 +117,16 @@ class Ledger:
         return self.store.apply(ticket.key, "renew", token)
 
     async def strike(self, record: str, token: str, known: int) -> int:
-        return int(await self.store.apply(self.store.key("strikes", digest(record)), "strike", token, known))
+        return await self._on_strikes(record, "strike", token, known)
 
-    async def clear_strikes(self, record: str) -> None:
-        await self.store.apply(self.store.key("strikes", digest(record)), "clear_strikes")
+    async def renew_strike(self, record: str, token: str) -> int:
+        return await self._on_strikes(record, "renew_strike", token)
+
+    async def deaths(self, record: str) -> int:
+        return await self._on_strikes(record, "deaths")
+
+    async def clear_strikes(self, record: str) -> int:
+        return await self._on_strikes(record, "clear_strikes")
+
+    async def _on_strikes(self, record: str, *operation: object) -> int:
+        return int(await self.store.apply(self.store.key("strikes", digest(record)), *operation))

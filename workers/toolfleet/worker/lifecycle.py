@@ -78,7 +78,7 @@ class Worker:
         ledger = Ledger(self._store)
         outbox = Outbox(self._writer, settings, metrics, toolbox)
         self._limiter = Limiter(Permits(self._store), ledger.new_token, settings.lease_seconds)
-        quarantine = Quarantine(ledger)
+        quarantine = Quarantine(ledger, settings.lease_seconds)
         attempts = Attempts(self._runner, slots, self._limiter, quarantine, settings, metrics, tracer)
         self._effects = Effects(ledger, attempts, self._runner, quarantine, outbox, settings)
         screening = Screening(

@@ -53,7 +53,7 @@ async def perform(request: Request, toolbox: Toolbox, settings: Settings, *, app
     call, policy, function = _delivery(request), PolicyFile(settings.policy), load_function(settings)
     runner, slots, ledger = Runner(max_threads=settings.concurrency), Slots(1), Ledger(Store(settings))  # never opened
     limiter = Limiter(Permits(ledger.store), ledger.new_token, settings.lease_seconds)
-    attempts = Attempts(runner, slots, limiter, Quarantine(ledger), settings, Metrics())
+    attempts = Attempts(runner, slots, limiter, Quarantine(ledger, settings.lease_seconds), settings, Metrics())
     screening = Screening(toolbox, runner, None, policy, settings.max_depth, function, settings.max_reply_bytes)
     earlier = current_request.set(request)
     try:
