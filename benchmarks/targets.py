@@ -49,6 +49,7 @@ def _plain(trial: str, figure: str) -> Measure:
 
 
 TARGETS = [
+    Target("no-op rate, to taskiq", "at least", 3, "times", _ratio("noop/toolfleet", "noop/taskiq", "rate", "calls/s")),
     Target("no-op rate, to the best per-message peer", "at least", 5, "times", _against_best("noop", PER_MESSAGE)),
     Target("100 ms rate, to the best per-message peer", "at least", 5, "times", _against_best("sleep", PER_MESSAGE)),
     Target(
