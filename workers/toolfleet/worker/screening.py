@@ -74,9 +74,10 @@ class Screening:
             check = partial(self._runner.check, tool, checked, call.context(1))
             if refusal := await self._watch(call, "check", check):
                 return refusal
-        verdict = self._by_rules(call, tool, checked, steps)
+        facts = Facts(request, tool, checked)
+        verdict = decide(self._policy.current.rules, facts, steps)
         if self._function is not None:
-            ask = partial(self._function.ask, Facts(request, tool, checked).proposal(verdict))
+            ask = partial(self._function.ask, facts.proposal(verdict))
             if isinstance(answer := await self._watch(call, "policy", ask), Outcome):
                 return answer
             if steps is not None:
@@ -94,7 +95,9 @@ class Screening:
         """As `refusal`, for a `plain_tool`."""
         if isinstance(checked := self._validate(call, tool), Outcome):
             return checked
-        return self._apply(call, tool, checked, self._by_rules(call, tool, checked, None))
+        rules = self._policy.current.rules
+        verdict = decide(rules, Facts(call.request, tool, checked), None) if rules else by_default(tool.effect)
+        return self._apply(call, tool, checked, verdict)
 
     def _validate(self, call: Delivery, tool: Tool | None) -> Checked | Outcome:
         request = call.request
@@ -111,11 +114,6 @@ class Screening:
             return Outcome.invalid_arguments(checked.issues)
         call.checked = checked
         return checked
-
-    def _by_rules(self, call: Delivery, tool: Tool, checked: Checked, steps: list[Step] | None) -> Verdict:
-        if (rules := self._policy.current.rules) or steps is not None:
-            return decide(rules, Facts(call.request, tool, checked), steps)
-        return by_default(tool.effect)
 
     def _apply(self, call: Delivery, tool: Tool, checked: Checked, verdict: Verdict) -> Outcome | None:
         request = call.request
