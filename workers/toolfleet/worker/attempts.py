@@ -161,7 +161,7 @@ def _watched(call: Delivery, tool: Tool) -> bool:
 
 
 def _ask(slots: Slots, call: Delivery) -> asyncio.Future[bool] | None:
-    """None with a slot. Otherwise the future gives True with one, or False if the call should look about it."""
+    """None with a slot. Otherwise a future: True with one, or False when `why_not_start` must be asked."""
     if slots.take(call.request.tenant):
         return None
     granted = call.wait(call.seconds_left())

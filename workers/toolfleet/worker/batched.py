@@ -152,15 +152,18 @@ class BatchedPath:
         if item.call.interrupted:
             self._leave_unclaimed(item)
         elif (granted := self._attempts.ask_for_slot(item.call)) is None:
-            (self._to_claim if item.effectful else self._to_read).put(item)
+            self._entered(item)
         else:
             granted.add_done_callback(partial(self._waited, item))
 
     def _waited(self, item: _Item, granted: asyncio.Future[bool]) -> None:
         if granted.result():
-            (self._to_claim if item.effectful else self._to_read).put(item)
+            self._entered(item)
         else:
             self._leave_unclaimed(item)
+
+    def _entered(self, item: _Item) -> None:
+        (self._to_claim if item.effectful else self._to_read).put(item)
 
     async def _claim(self, items: list[_Item]) -> None:
         asked_at, claimed = time.monotonic(), []

@@ -36,13 +36,16 @@ class Pipeline:
         peers: Peers,
         tracer: Tracer | None,
     ) -> None:
-        self.traced = tracer is not None
         self._tracer = tracer
         self._peers = peers
         self._screening = screening
         self._attempts = attempts
         self._effects = effects
         self._outbox = outbox
+
+    @property
+    def traced(self) -> bool:
+        return self._tracer is not None
 
     def serve(self, call: Delivery) -> Coroutine[Any, Any, bool]:
         """True once the final reply is in Kafka. False if the ledger or another worker has taken on that debt."""
