@@ -14,7 +14,7 @@ from toolfleet.cli import app
 from toolfleet.client.requests import CallOptions
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics, SupervisorMetrics
-from toolfleet.tools.tool import Options
+from toolfleet.tools.define.tool import Options
 from toolfleet_contracts import deadletter
 
 PAGE = Path(__file__).parents[1] / "docs" / "public-surface.md"

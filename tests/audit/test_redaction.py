@@ -9,8 +9,8 @@ from pydantic import BaseModel, SecretStr
 from toolfleet import Toolbox
 from toolfleet.admin.audit import entry
 from toolfleet.admin.trail import describe
-from toolfleet.tools.redaction import REDACTED, Redaction
-from toolfleet.tools.secrets import EVERYTHING, Secrets
+from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
+from toolfleet.tools.secrets.redaction import REDACTED, Redaction
 
 TEXT = {"type": "string"}
 NUMBERED = {"type": "object", "properties": {"number": TEXT}}

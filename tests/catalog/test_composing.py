@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 
 from toolfleet import Toolbox, testing
 from toolfleet.tools.review import review
-from toolfleet.tools.secrets import EVERYTHING
+from toolfleet.tools.secrets.marking import EVERYTHING
 
 
 def add(tools, name="t", says="default", argument="x", **options):

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from tests.support.app import add_scripted, tools
 from toolfleet.ledger.calls import Ledger
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker import effects
 
 seen = ContextVar("seen", default=())

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.stateful import precondition, rule, run_state_machine_as_test
 
 from tests.ledger.test_promises import Calls
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
 

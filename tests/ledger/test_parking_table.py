@@ -7,7 +7,7 @@ import pytest
 
 from tests.ledger.test_table import DAY, FAILED, OK, REFUSAL, TIMED_OUT, claim, record, resolve, rest, said, twice
 from toolfleet.ledger.approvals import CROWDED, Decision
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
 

@@ -25,7 +25,7 @@ from hypothesis.stateful import (
 )
 
 from toolfleet.ledger.calls import Ticket
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from toolfleet.ledger.store import LedgerDown
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
 

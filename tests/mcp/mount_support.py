@@ -7,7 +7,7 @@ import psutil
 
 from tests.support.waiting import PATIENCE
 from toolfleet import ToolContext
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 
 HERE = Path(__file__).parent
 

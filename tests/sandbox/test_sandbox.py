@@ -8,7 +8,7 @@ import pytest
 
 from toolfleet import Toolbox, ToolContext
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet.tools.sandbox import python_sandbox
 from toolfleet_contracts.strict import Provider
 

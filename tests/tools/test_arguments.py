@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolfleet.tools.arguments import read_arguments
-from toolfleet.tools.extract import extract_json
+from toolfleet.tools.arguments.extract import extract_json
+from toolfleet.tools.arguments.reading import read_arguments
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from toolfleet.tools import Toolbox
-from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.arguments.reading import read_arguments
 
 CORPUS = os.environ.get("TOOLFLEET_CORPUS")
 pytestmark = pytest.mark.skipif(not CORPUS, reason="TOOLFLEET_CORPUS is not set")

@@ -13,7 +13,7 @@ from structlog.testing import capture_logs
 from tests.support.waiting import eventually
 from tests.tools import isolated_app as app
 from toolfleet import SetupError, Toolbox, ToolContext
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet_contracts import jsontext
 
 pytestmark = pytest.mark.timeout(90)

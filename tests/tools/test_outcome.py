@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from toolfleet.tools import Toolbox, ToolError, ToolOutput
-from toolfleet.tools.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
 from toolfleet_contracts import EffectRecord, Image, Issue, Reply, jsontext
 
 

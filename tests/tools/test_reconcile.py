@@ -6,7 +6,7 @@ import math
 import pytest
 
 from toolfleet import Toolbox, ToolContext, ToolError, ToolOutput
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet_contracts import jsontext
 
 

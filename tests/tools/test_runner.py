@@ -10,7 +10,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from toolfleet.tools import Toolbox, ToolContext, ToolError
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet_contracts import jsontext
 
 pytestmark = pytest.mark.timeout(60)
@@ -207,7 +207,7 @@ def test_a_stuck_thread_does_not_keep_the_process_alive():
     code = """
 import asyncio, threading
 from toolfleet.tools import Toolbox, ToolContext
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 
 async def main():
     tools, runner, entered = Toolbox(), Runner(1), threading.Event()

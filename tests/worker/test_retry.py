@@ -3,7 +3,7 @@ import math
 import pytest
 
 from toolfleet import Toolbox, ToolError
-from toolfleet.tools.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
+from toolfleet.tools.run.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
 from toolfleet.worker.retry import delay_before_retry, may_retry
 
 

@@ -14,7 +14,7 @@ from toolfleet.admin.letter import moment
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.ledger.approvals import LEVELS, Decision, Level
 from toolfleet.ledger.operators import Operators, Parking
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet_contracts import jsontext
 
 _LEVEL_NAMED = {number: name for name, number in LEVELS.items() if name}

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from toolfleet.broker import Headers, Record
-from toolfleet.tools.redaction import REDACTED, Redaction
-from toolfleet.tools.secrets import Secrets
+from toolfleet.tools.secrets.marking import Secrets
+from toolfleet.tools.secrets.redaction import REDACTED, Redaction
 from toolfleet_contracts import Request, deadletter, jsontext
 from toolfleet_contracts.identity import digest
 

@@ -11,7 +11,7 @@ from toolfleet.admin.letter import UNREADABLE, Letter, moment
 from toolfleet.broker import Topics
 from toolfleet.ledger.operators import Survey
 from toolfleet.settings import Settings
-from toolfleet.tools.arguments import fingerprint_of, read_arguments
+from toolfleet.tools.arguments.reading import fingerprint_of, read_arguments
 from toolfleet_contracts import Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 

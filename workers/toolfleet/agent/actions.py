@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from toolfleet.tools.arguments import read_arguments
-from toolfleet.tools.result import clean
+from toolfleet.tools.arguments.reading import read_arguments
+from toolfleet.tools.results.encoding import clean
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor, jsontext
 from toolfleet_contracts.reply import EffectRecord
 from toolfleet_contracts.trust import wrap_untrusted

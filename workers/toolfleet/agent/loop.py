@@ -15,7 +15,7 @@ from toolfleet.agent.result import Account, AgentError, AgentResult
 from toolfleet.agent.turns import answers, identify
 from toolfleet.client import Client
 from toolfleet.client.requests import CallOptions
-from toolfleet.tools.result import clean
+from toolfleet.tools.results.encoding import clean
 from toolfleet_contracts import Reply, ToolDescriptor
 from toolfleet_contracts.providers import definitions, result_messages
 from toolfleet_contracts.trust import UNTRUSTED_NOTICE

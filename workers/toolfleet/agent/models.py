@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from toolfleet.errors import SetupError, UsageError
-from toolfleet.tools.result import clean
+from toolfleet.tools.results.encoding import clean
 from toolfleet_contracts import ToolCall
 from toolfleet_contracts.providers import Provider, read_turn
 from toolfleet_contracts.providers.anthropic import OUT_OF_TOKENS

@@ -11,9 +11,9 @@ from typing import Any
 from toolfleet.agent import actions
 from toolfleet.agent.actions import UNSETTLED, Action
 from toolfleet.agent.conversation import Held
-from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.arguments.reading import read_arguments
+from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.validation import Validator
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor
 from toolfleet_contracts.identity import fingerprint
 from toolfleet_contracts.jsontext import MAX_DEPTH

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar, overload
 
 from toolfleet.agent.models import Message, Model, said
 from toolfleet.tools import ToolError
-from toolfleet.tools.extract import extract_json
-from toolfleet.tools.problems import issue_at
-from toolfleet.tools.typed import TypedValidator
-from toolfleet.tools.validation import Validator
+from toolfleet.tools.arguments.extract import extract_json
+from toolfleet.tools.arguments.problems import issue_at
+from toolfleet.tools.arguments.typed import TypedValidator
+from toolfleet.tools.arguments.validation import Validator
 from toolfleet_contracts import Issue
 from toolfleet_contracts.jsontext import JsonError
 

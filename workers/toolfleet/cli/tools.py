@@ -70,7 +70,7 @@ def list_(
 def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
     """Load APP as a worker would, hooks and subprocesses too. Exits 1 if a tool is refused or cannot be reached."""
     from toolfleet.tools.review import doubts, review
-    from toolfleet.tools.runner import Runner
+    from toolfleet.tools.run.runner import Runner
 
     async def examine(tools: "Toolbox") -> dict[str, Any]:
         runner = Runner(max_threads=1)

@@ -8,7 +8,7 @@ from toolfleet.agent.turns import answers, answers_blocking, identify
 from toolfleet.client import BlockingClient, Client
 from toolfleet.client.requests import CallOptions
 from toolfleet.errors import UsageError
-from toolfleet.tools.arguments import read_arguments
+from toolfleet.tools.arguments.reading import read_arguments
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor
 from toolfleet_contracts.jsontext import MAX_DEPTH
 

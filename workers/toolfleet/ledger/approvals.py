@@ -6,7 +6,7 @@ import orjson
 
 from toolfleet.ledger.calls import Ticket
 from toolfleet.ledger.store import Store
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet_contracts.identity import call_key
 
 Level = Literal["user", "admin"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from toolfleet.ledger.store import LedgerDown, Store, results_of
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet_contracts import Request
 from toolfleet_contracts.identity import call_key, digest
 

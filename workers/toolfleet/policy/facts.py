@@ -12,8 +12,8 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from toolfleet.policy.decision import ProposedCall, Verdict
-from toolfleet.tools.tool import Tool
-from toolfleet.tools.validation import Checked
+from toolfleet.tools.arguments.validation import Checked
+from toolfleet.tools.define.tool import Tool
 from toolfleet_contracts import Request
 
 

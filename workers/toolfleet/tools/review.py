@@ -1,8 +1,8 @@
 """Finds tools that were registered and that no caller can reach."""
 
-from toolfleet.tools.ownership import replaced
-from toolfleet.tools.registry import every_registry
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.ownership import replaced
+from toolfleet.tools.define.registry import every_registry
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.toolbox import Toolbox
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from toolfleet.errors import SetupError
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError, ToolError
-from toolfleet.tools.result import clean
+from toolfleet.tools.results.encoding import clean
 from toolfleet.tools.toolbox import Toolbox
 from toolfleet_contracts import jsontext
 

@@ -8,15 +8,15 @@ from typing import Any, TypeVar, Unpack, get_args
 
 from pydantic import BaseModel
 
-from toolfleet.tools import schemas, signature
 from toolfleet.tools.context import ToolContext
+from toolfleet.tools.define import schemas, signature
+from toolfleet.tools.define.hooks import Hook, Lifespan
+from toolfleet.tools.define.origin import Origin, Schema
+from toolfleet.tools.define.ownership import current_owner, replaced
+from toolfleet.tools.define.registry import Registry
+from toolfleet.tools.define.tool import RESERVED_PREFIX, Options, Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.hooks import Hook, Lifespan
-from toolfleet.tools.isolation.origin import Origin, Schema
-from toolfleet.tools.ownership import current_owner, replaced
-from toolfleet.tools.registry import Registry
-from toolfleet.tools.secrets import EVERYTHING, Secrets
-from toolfleet.tools.tool import RESERVED_PREFIX, Options, Tool
+from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
 from toolfleet_contracts.descriptor import CATALOG_TOOL
 from toolfleet_contracts.strict import Provider
 

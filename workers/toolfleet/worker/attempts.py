@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.telemetry.tracing import Tracer
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.runner import Runner
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker import messages, retry
 from toolfleet.worker.delivery import CANCELLED, Abandoned, Delivery
 from toolfleet.worker.limits import Limiter

@@ -15,8 +15,8 @@ from typing import NoReturn
 
 from toolfleet.broker.writer import Ack
 from toolfleet.ledger.calls import RECORDED, Ledger, Ticket, Verdict
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.effects import Effects

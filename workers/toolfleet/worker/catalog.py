@@ -6,12 +6,13 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
-from toolfleet.tools import Toolbox, ToolContext, result
-from toolfleet.tools.describing import describe
-from toolfleet.tools.gates import Gates
-from toolfleet.tools.signature import Handler
-from toolfleet.tools.tool import Tool
-from toolfleet.tools.validation import Validator
+from toolfleet.tools import Toolbox, ToolContext
+from toolfleet.tools.arguments.validation import Validator
+from toolfleet.tools.define.describing import describe
+from toolfleet.tools.define.signature import Handler
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results import encoding
+from toolfleet.tools.run.gates import Gates
 from toolfleet_contracts.descriptor import CATALOG_TOOL
 
 log = structlog.get_logger()
@@ -60,7 +61,7 @@ def _entry(tool: Tool) -> tuple[dict[str, Any], int | None]:
     """The descriptor and its size, which is None if a reply cannot carry it unchanged."""
     if tool not in _entries:
         entry = {name: value for name, value in describe(tool).model_dump().items() if value is not None}
-        text, lossy = result.encode_content({"tools": [entry]}, 1 << 30)
+        text, lossy = encoding.encode_content({"tools": [entry]}, 1 << 30)
         _entries[tool] = entry, None if lossy else len(text)
     return _entries[tool]
 

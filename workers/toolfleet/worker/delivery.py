@@ -12,12 +12,12 @@ from toolfleet.broker import Record
 from toolfleet.ledger.approvals import LEVELS, Decision, Level
 from toolfleet.ledger.limits import Limit
 from toolfleet.tools import ToolContext
-from toolfleet.tools.arguments import Arguments
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.redaction import Redaction
-from toolfleet.tools.runner import Attempt
-from toolfleet.tools.tool import Tool
-from toolfleet.tools.validation import Checked
+from toolfleet.tools.arguments.reading import Arguments
+from toolfleet.tools.arguments.validation import Checked
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.runner import Attempt
+from toolfleet.tools.secrets.redaction import Redaction
 from toolfleet_contracts import Request
 from toolfleet_contracts.deadletter import Reason
 from toolfleet_contracts.words import Authorization

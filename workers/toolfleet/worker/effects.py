@@ -13,9 +13,9 @@ from toolfleet.ledger.approvals import CROWDED, LEVELS, Parked
 from toolfleet.ledger.calls import Ledger, Ticket, Verdict
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
-from toolfleet.tools.arguments import fingerprint_of
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.arguments.reading import fingerprint_of
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker import messages
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery

@@ -9,11 +9,11 @@ import structlog
 
 from toolfleet.errors import SetupError
 from toolfleet.tools import Toolbox
-from toolfleet.tools.hooks import Hook, Lifespan
+from toolfleet.tools.define.hooks import Hook, Lifespan
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.review import review
-from toolfleet.tools.runner import Runner
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.reloading import Reloader
 from toolfleet.worker.screening import Screening

@@ -24,7 +24,7 @@ from toolfleet.telemetry.metrics import Metrics
 from toolfleet.telemetry.tracing import Tracer
 from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.batched import BatchedPath
 from toolfleet.worker.cancellations import Cancellations

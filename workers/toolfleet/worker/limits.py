@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from toolfleet.ledger.limits import Limit, Permits
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.policy.quotas import Quota
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.lines import Line
 from toolfleet_contracts.identity import call_key, digest

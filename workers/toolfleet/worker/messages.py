@@ -10,10 +10,10 @@ from typing import Any
 import orjson
 
 from toolfleet.broker import Headers, Record
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.redaction import REDACTED
-from toolfleet.tools.secrets import Secrets
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.secrets.marking import Secrets
+from toolfleet.tools.secrets.redaction import REDACTED
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Request, deadletter, jsontext
 

@@ -11,9 +11,9 @@ from toolfleet.settings import Settings
 from toolfleet.telemetry.logs import redact_with
 from toolfleet.telemetry.metrics import UNKNOWN_TOOL, Metrics
 from toolfleet.tools import Toolbox
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.redaction import Redaction
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.secrets.redaction import Redaction
 from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Issue, Request, deadletter

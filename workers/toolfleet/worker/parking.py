@@ -9,7 +9,7 @@ import orjson
 from toolfleet.broker import Record
 from toolfleet.ledger import approvals
 from toolfleet.settings import Settings
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
 

@@ -10,7 +10,7 @@ from toolfleet.broker import Record
 from toolfleet.broker.record import header
 from toolfleet.telemetry.logs import current_request, current_trace_id
 from toolfleet.telemetry.tracing import Tracer
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.effects import Effects

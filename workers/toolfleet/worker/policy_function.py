@@ -14,9 +14,9 @@ import structlog
 from toolfleet.errors import UsageError
 from toolfleet.policy import ProposedCall, Verdict
 from toolfleet.settings import Settings
-from toolfleet.tools.ending import Ending, Raised, Returned
 from toolfleet.tools.loading import describe_failure
-from toolfleet.tools.threads import Job, Threads
+from toolfleet.tools.run.ending import Ending, Raised, Returned
+from toolfleet.tools.run.threads import Job, Threads
 
 log = structlog.get_logger()
 

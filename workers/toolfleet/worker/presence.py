@@ -12,8 +12,8 @@ from toolfleet.ledger.roster import CATALOG, Roster, WorkerReport
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
-from toolfleet.tools.describing import describe
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.describing import describe
+from toolfleet.tools.define.tool import Tool
 from toolfleet.worker.intake import Intake
 from toolfleet.worker.slots import Slots
 from toolfleet_contracts.identity import digest

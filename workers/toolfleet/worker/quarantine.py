@@ -12,7 +12,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import LedgerDown
-from toolfleet.tools.outcome import Outcome
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.delivery import Delivery
 
 T = TypeVar("T")

@@ -15,10 +15,10 @@ from toolfleet.settings import Settings
 from toolfleet.telemetry.logs import current_request, redact_with
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
-from toolfleet.tools.describing import describe
-from toolfleet.tools.hooks import Lifespan
-from toolfleet.tools.redaction import Redaction
-from toolfleet.tools.runner import Runner
+from toolfleet.tools.define.describing import describe
+from toolfleet.tools.define.hooks import Lifespan
+from toolfleet.tools.run.runner import Runner
+from toolfleet.tools.secrets.redaction import Redaction
 from toolfleet.worker import messages
 from toolfleet.worker.attempts import Attempts
 from toolfleet.worker.catalog import visible

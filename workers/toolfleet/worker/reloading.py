@@ -15,10 +15,10 @@ from types import ModuleType
 from weakref import WeakKeyDictionary, WeakSet
 
 from toolfleet.tools import Toolbox
+from toolfleet.tools.define.ownership import replaced
+from toolfleet.tools.define.registry import Contents, Inclusion, every_registry
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.loading import load_app
-from toolfleet.tools.ownership import replaced
-from toolfleet.tools.registry import Contents, Inclusion, every_registry
-from toolfleet.tools.tool import Tool
 from toolfleet.worker.sources import Sources, Stamp, stamp
 
 _unlinked: WeakKeyDictionary[ModuleType, ModuleType] = WeakKeyDictionary()

@@ -2,8 +2,8 @@
 
 from tenacity import BaseRetrying, RetryCallState, Retrying, wait_exponential, wait_random
 
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
 
 _LONGEST_DELAY_SECONDS = 60
 _NO_LOOP: BaseRetrying = Retrying()  # the waiting is ours: tenacity's own loop could not give up the slot

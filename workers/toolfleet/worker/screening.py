@@ -12,12 +12,12 @@ from toolfleet.policy.decision import Action, Verdict, by_default
 from toolfleet.policy.facts import Facts
 from toolfleet.policy.rules import Step, decide
 from toolfleet.tools import Toolbox
-from toolfleet.tools.arguments import read_arguments
-from toolfleet.tools.gates import Gates
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.runner import Runner
-from toolfleet.tools.tool import Tool
-from toolfleet.tools.validation import Checked
+from toolfleet.tools.arguments.reading import read_arguments
+from toolfleet.tools.arguments.validation import Checked
+from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.gates import Gates
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker import messages
 from toolfleet.worker.catalog import CATALOG, Question
 from toolfleet.worker.delivery import Delivery

@@ -8,9 +8,9 @@ import httpx2
 import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from toolfleet.tools.define.tool import RESERVED_PREFIX, Options
 from toolfleet.tools.errors import ToolError
 from toolfleet.tools.output import ToolOutput
-from toolfleet.tools.tool import RESERVED_PREFIX, Options
 
 _NAME_ROOM = 48  # of the 64 that providers take; the rest is for a prefix
 

@@ -17,8 +17,8 @@ from toolfleet.integrations.mcp.mount_link import Down, Link
 from toolfleet.integrations.mcp.mount_transports import Command, Url, transport
 from toolfleet.integrations.mcp.wording import KEY
 from toolfleet.tools import Toolbox, ToolContext, ToolOutput
+from toolfleet.tools.define.tool import Options
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.tool import Options
 from toolfleet_contracts import Effect
 
 __all__ = ["mount"]

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary, WeakSet
 
+from toolfleet.tools.define.hooks import Hook
+from toolfleet.tools.define.ownership import Owner, current_owner
+from toolfleet.tools.define.tool import RESERVED_PREFIX, Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.hooks import Hook
-from toolfleet.tools.ownership import Owner, current_owner
-from toolfleet.tools.tool import RESERVED_PREFIX, Tool
 from toolfleet_contracts.strict import Provider, refusals
 
 every_registry: "WeakSet[Registry]" = WeakSet()

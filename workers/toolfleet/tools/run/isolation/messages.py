@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolfleet.tools.context import ToolContext
+from toolfleet.tools.define.origin import Directions
 from toolfleet.tools.errors import Kind
-from toolfleet.tools.isolation.origin import Directions
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.secrets import Secrets
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.secrets.marking import Secrets
 from toolfleet_contracts import Trust
 
 

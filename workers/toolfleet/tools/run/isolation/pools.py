@@ -7,9 +7,9 @@ from weakref import WeakSet
 import structlog
 
 from toolfleet.errors import SetupError
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.isolation.pool import NO_PROCESS, REPLACED, Errand, Pool, not_started
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.run.isolation.pool import NO_PROCESS, REPLACED, Errand, Pool, not_started
 
 log = structlog.get_logger()
 

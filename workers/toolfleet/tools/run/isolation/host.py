@@ -15,15 +15,15 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from toolfleet.tools import signature
-from toolfleet.tools.ending import Ending, Raised, Returned
+from toolfleet.tools.define import signature
+from toolfleet.tools.define.origin import Address
 from toolfleet.tools.errors import DefinitionError, ToolError
-from toolfleet.tools.isolation.messages import Call, Failed, Ready, Setup, Started, Unable, encode, receive
-from toolfleet.tools.isolation.origin import Address
 from toolfleet.tools.loading import describe_failure
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.redaction import Redaction
-from toolfleet.tools.threads import Job, Threads
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.ending import Ending, Raised, Returned
+from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable, encode, receive
+from toolfleet.tools.run.threads import Job, Threads
+from toolfleet.tools.secrets.redaction import Redaction
 
 _BACKSTOP_SECONDS = 2
 

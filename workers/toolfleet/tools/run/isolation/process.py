@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from toolfleet.tools.isolation import messages
+from toolfleet.tools.run.isolation import messages
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _HOST = f"{__package__}.host"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from toolfleet.tools.arguments.problems import issue_at
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.problems import issue_at
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
 
 
 @dataclass(slots=True)

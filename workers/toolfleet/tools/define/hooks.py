@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolfleet.tools.ownership import Owner, current_owner, hook_owner
+from toolfleet.tools.define.ownership import Owner, current_owner, hook_owner
 
 
 @dataclass(slots=True, eq=False)

@@ -9,9 +9,9 @@ import jsonschema_rs
 import pydantic_core
 import structlog
 
-from toolfleet.tools import extract
+from toolfleet.tools.arguments import extract
+from toolfleet.tools.arguments.problems import MAX_ISSUES, Path, Problem, explain, issue_at, to_issues, value_at
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.problems import MAX_ISSUES, Path, Problem, explain, issue_at, to_issues, value_at
 from toolfleet_contracts import Issue, jsontext
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import structlog
 
 from toolfleet.tools.context import ToolContext
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
 
 log = structlog.get_logger()
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import orjson
 
-from toolfleet.tools import result
 from toolfleet.tools.output import ToolOutput
+from toolfleet.tools.results import encoding
 from toolfleet_contracts import ErrorCode, Issue, Trust, jsontext
 from toolfleet_contracts.words import Status
 
@@ -35,7 +35,7 @@ class Outcome:
     def success(cls, returned: Any, trust: Trust, attempts: int, duration_ms: float, max_bytes: int) -> Self:
         """A handler returned. Whatever it returned, the outcome is ok and its body fits."""
         if not isinstance(returned, ToolOutput):
-            content, lossy = result.encode_content(returned, max_bytes)
+            content, lossy = encoding.encode_content(returned, max_bytes)
             body = b'{"ok":true,"content":%b,"trust":"%b","attempts":%d,"duration_ms":%b}' % (
                 content,
                 trust.encode(),
@@ -45,7 +45,7 @@ class Outcome:
             if not lossy and len(body) <= max_bytes:
                 return cls(body, "success", duration_ms=duration_ms)
             returned = ToolOutput(returned, trust)
-        body, effects, summary = result.fit(returned, {"attempts": attempts, "duration_ms": duration_ms}, max_bytes)
+        body, effects, summary = encoding.fit(returned, {"attempts": attempts, "duration_ms": duration_ms}, max_bytes)
         return cls(body, "success", duration_ms=duration_ms, effects=effects, summary=summary)
 
     @classmethod
@@ -96,7 +96,7 @@ class Outcome:
         unexpected: bool = False,
         transient: bool = False,
     ) -> Self:
-        detail = result.clean(detail, MAX_DETAIL_LENGTH)
+        detail = encoding.clean(detail, MAX_DETAIL_LENGTH)
         fields = {
             "ok": False,
             "error": error,

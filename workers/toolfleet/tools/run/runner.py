@@ -11,19 +11,19 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from toolfleet.tools.alarms import Alarms
+from toolfleet.tools.arguments.validation import Checked
 from toolfleet.tools.context import ToolContext
-from toolfleet.tools.ending import Cancelled, Crashed, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
+from toolfleet.tools.define.signature import Handler
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
-from toolfleet.tools.isolation.messages import Call
-from toolfleet.tools.isolation.pool import Errand
-from toolfleet.tools.isolation.pools import Pools
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.signature import Handler
-from toolfleet.tools.threads import Job, Threads
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.ending import Cancelled, Crashed, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
+from toolfleet.tools.run.isolation.messages import Call
+from toolfleet.tools.run.isolation.pool import Errand
+from toolfleet.tools.run.isolation.pools import Pools
+from toolfleet.tools.run.threads import Job, Threads
+from toolfleet.tools.run.timeouts import Alarms
 from toolfleet.tools.toolbox import Toolbox
-from toolfleet.tools.validation import Checked
 
 log = structlog.get_logger()
 T = TypeVar("T")

@@ -14,10 +14,10 @@ from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
+from toolfleet.tools.arguments.typed import TypedValidator
+from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.typed import TypedValidator
-from toolfleet.tools.validation import Validator
 
 Function = Callable[..., Any]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from toolfleet.tools.extract import extract_json
+from toolfleet.tools.arguments.extract import extract_json
 from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.identity import fingerprint
 from toolfleet_contracts.jsontext import JsonError

@@ -8,14 +8,14 @@ from typing import Any, Literal, Required, TypedDict, get_args
 
 from pydantic import BaseModel
 
+from toolfleet.tools.arguments.validation import Checked, Validator
 from toolfleet.tools.context import ToolContext
+from toolfleet.tools.define.exclusion import Exclusive, check_exclusive, exclusion_keys
+from toolfleet.tools.define.origin import Origin
+from toolfleet.tools.define.ownership import Registration
+from toolfleet.tools.define.signature import Handler
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.exclusion import Exclusive, check_exclusive, exclusion_keys
-from toolfleet.tools.isolation.origin import Origin
-from toolfleet.tools.ownership import Registration
-from toolfleet.tools.secrets import Secrets, find_secrets
-from toolfleet.tools.signature import Handler
-from toolfleet.tools.validation import Checked, Validator
+from toolfleet.tools.secrets.marking import Secrets, find_secrets
 from toolfleet_contracts import Effect, Trust, jsontext
 
 RESERVED_PREFIX = "toolfleet_"

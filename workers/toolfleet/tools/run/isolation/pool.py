@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import structlog
 
-from toolfleet.tools.ending import Crashed, Ending, Judged, Raised
+from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
-from toolfleet.tools.isolation.messages import Call, Failed, Ready, Setup, Started, Unable
-from toolfleet.tools.isolation.process import Process
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.ending import Crashed, Ending, Judged, Raised
+from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable
+from toolfleet.tools.run.isolation.process import Process
 
 log = structlog.get_logger()
 

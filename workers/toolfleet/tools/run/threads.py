@@ -9,8 +9,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from toolfleet.tools.ending import Ending, Raised, Returned
 from toolfleet.tools.errors import ToolError
+from toolfleet.tools.run.ending import Ending, Raised, Returned
 
 
 class Job:

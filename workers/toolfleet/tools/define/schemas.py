@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
+from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.validation import Validator
 from toolfleet_contracts.strict import NotStrict, strict_schema
 
 _SAY_NOTHING = {"type", "title", "description", "$schema"}

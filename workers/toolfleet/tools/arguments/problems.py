@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
-from toolfleet.tools.result import clean
+from toolfleet.tools.results.encoding import clean
 from toolfleet_contracts import Issue, jsontext
 
 MAX_ISSUES = 50

@@ -15,9 +15,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, SchemaError, core_schema
 
+from toolfleet.tools.arguments.problems import FORMAT_WORDS, Path, Problem
+from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.errors import DefinitionError, ToolError
-from toolfleet.tools.problems import FORMAT_WORDS, Path, Problem
-from toolfleet.tools.validation import Validator
 from toolfleet_contracts import jsontext
 
 _LONG_INTEGER = re.compile(rb"\d{16}")  # every integer of 15 digits is exact as a float

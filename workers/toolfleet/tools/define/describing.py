@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from toolfleet.tools.tool import Tool
+from toolfleet.tools.define.tool import Tool
 from toolfleet_contracts import ToolDescriptor
 from toolfleet_contracts.identity import fingerprint
 

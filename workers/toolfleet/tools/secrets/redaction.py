@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from toolfleet.tools.arguments import read_arguments
-from toolfleet.tools.extract import extract_json
-from toolfleet.tools.outcome import Outcome
-from toolfleet.tools.secrets import ANY_KEY, Secrets, Shape, plain
+from toolfleet.tools.arguments.extract import extract_json
+from toolfleet.tools.arguments.reading import read_arguments
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.secrets.marking import ANY_KEY, Secrets, Shape, plain
 from toolfleet_contracts.jsontext import MAX_DEPTH, JsonError, dumps, loads
 
 REDACTED = "[redacted]"

@@ -1,0 +1,1 @@
+"""Reading a model's arguments, and validating them against a tool's schema."""

@@ -1,0 +1,1 @@
+"""How a call ended, and what a handler returned, as the fields of a reply."""

@@ -1,0 +1,1 @@
+"""Running a user's function so that the answer comes on time, whatever it does."""

@@ -1,0 +1,1 @@
+"""Which arguments are secret, and keeping their values out of other text."""
