@@ -11,7 +11,7 @@ from tests.approvals.desk import decide, park, show
 from tests.support.fleet import APP, request
 from tests.support.waiting import eventually
 from toolfleet.errors import UsageError
-from toolfleet.worker.webhook import Webhook
+from toolfleet.worker.waiting.webhook import Webhook
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(200, 232))).decode()
 

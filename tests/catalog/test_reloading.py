@@ -7,7 +7,7 @@ import pytest
 from toolfleet import testing
 from toolfleet.errors import UsageError
 from toolfleet.tools.loading import load_app
-from toolfleet.worker.reloading import Reloader
+from toolfleet.worker.app.reloading import Reloader
 
 
 def tool(name, says, options=""):

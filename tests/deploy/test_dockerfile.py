@@ -32,5 +32,5 @@ def test_the_build_steps_install_a_working_toolfleet(tmp_path):
 
     run("pip", "check")
     run("toolfleet", "--version")
-    modules = "toolfleet.worker.supervisor, toolfleet.console, toolfleet.integrations.mcp.transports"
+    modules = "toolfleet.worker.process.supervisor, toolfleet.console, toolfleet.integrations.mcp.transports"
     run("python", "-c", f"import {modules}, opentelemetry.exporter.otlp.proto.http.trace_exporter")

@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from tests.support.app import add_scripted, tools
 from toolfleet.ledger.calls import Ledger
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker import effects
+from toolfleet.worker.call import effects
 
 seen = ContextVar("seen", default=())
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from toolfleet.broker import Record
 from toolfleet.broker.group import Commit
-from toolfleet.worker.offsets import Offsets
-from toolfleet.worker.overflow import original_of
+from toolfleet.worker.intake.offsets import Offsets
+from toolfleet.worker.intake.overflow import original_of
 from toolfleet_contracts import AuditEntry
 
 SAMPLES = Path(__file__).parent / "v1"

@@ -10,7 +10,7 @@ from toolfleet.errors import UsageError
 from toolfleet.policy import Verdict
 from toolfleet.policy.facts import Facts
 from toolfleet.settings import Settings
-from toolfleet.worker.policy_function import FAILED, PolicyFunction, load_function
+from toolfleet.worker.app.policy_function import FAILED, PolicyFunction, load_function
 from toolfleet_contracts import Request
 
 ASK = Verdict("ask_admin", "why not")

@@ -8,8 +8,8 @@ from tests.policy.governed_app import tools
 from toolfleet.policy.decision import ACTIONS
 from toolfleet.policy.file import parse_policy
 from toolfleet.settings import Settings
-from toolfleet.worker.policy_file import PolicyFile
-from toolfleet.worker.rehearsal import rehearse
+from toolfleet.worker.app.policy_file import PolicyFile
+from toolfleet.worker.offline import rehearse
 from toolfleet_contracts import Request
 
 YES, NO, DOUBT = "applies", "does not apply", "cannot tell"

@@ -3,9 +3,9 @@ from itertools import pairwise
 import pytest
 
 from toolfleet.broker import Partition, Record
-from toolfleet.worker.floods import Floods
-from toolfleet.worker.room import Room
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.admission import Room
+from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.overflow_rules import Floods
 
 LOUD, QUIET = ("loud", "tool"), ("quiet", "tool")
 LOOK = 0.2

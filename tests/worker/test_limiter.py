@@ -12,7 +12,7 @@ from toolfleet.ledger.store import Store
 from toolfleet.policy.quotas import Quota
 from toolfleet.settings import Settings
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.limits import Limiter, tenant_limits
+from toolfleet.worker.scheduling.limits import Limiter, tenant_limits
 from toolfleet_contracts import Request
 
 pytestmark = pytest.mark.real_kafka

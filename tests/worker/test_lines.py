@@ -1,6 +1,6 @@
 import asyncio
 
-from toolfleet.worker.lines import Line
+from toolfleet.worker.scheduling.limit_queue import Line
 
 
 def join(line, tenant, turned_back=False):

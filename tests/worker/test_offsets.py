@@ -5,8 +5,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from toolfleet.broker import Partition, Record
 from toolfleet.broker.group import Commit
-from toolfleet.worker.offsets import Offsets
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.offsets import Offsets
 
 PARTITION = Partition("calls", 0)
 

@@ -8,8 +8,8 @@ from toolfleet.broker import Record
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
+from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.quarantine import Quarantine
 from toolfleet_contracts import Request
 
 pytestmark = pytest.mark.real_kafka

@@ -4,7 +4,7 @@ from concurrent.futures import Future  # the same methods as asyncio's, with no 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolfleet.worker.slots import Slots
+from toolfleet.worker.scheduling.slots import Slots
 
 WEIGHTS = {"a": 1, "b": 1, "c": 3}
 

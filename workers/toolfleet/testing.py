@@ -13,7 +13,7 @@ from toolfleet.client.requests import CallOptions
 from toolfleet.dev import dev_fleet
 from toolfleet.settings import Settings, load_settings
 from toolfleet.tools import Toolbox
-from toolfleet.worker import rehearsal
+from toolfleet.worker import offline
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 from toolfleet_contracts.descriptor import CATALOG_TOOL
@@ -43,16 +43,16 @@ async def run(
         request = decode_request(requests.encode(fields), resolved.max_request_bytes, resolved.max_depth)
     except InvalidRequest as error:
         return requests.refusal(error, fields)
-    async with rehearsal.hooks_running(tools):
-        return await rehearsal.perform(request, tools, resolved, approved=approved)
+    async with offline.hooks_running(tools):
+        return await offline.perform(request, tools, resolved, approved=approved)
 
 
 async def list_tools(tools: Toolbox, **options: Unpack[CallOptions]) -> list[ToolDescriptor]:
     """What `client.tools()` would give this caller."""
     fields = requests.request_fields(ToolCall(CATALOG_TOOL, None), 0, "test", options)
     request = decode_request(requests.encode(fields))
-    async with rehearsal.hooks_running(tools):
-        return await rehearsal.listing(request, tools)
+    async with offline.hooks_running(tools):
+        return await offline.listing(request, tools)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def console(
     from toolfleet.admin.tokens import Tokens, make_token
     from toolfleet.console import allowed_hosts, console_app
     from toolfleet.telemetry.http import serving
-    from toolfleet.worker.process import on_signals
+    from toolfleet.worker.process.running import on_signals
 
     try:
         host, _ = split_address(listen)

@@ -60,7 +60,7 @@ def mcp(
     from toolfleet.integrations.mcp.server import Gateway
     from toolfleet.integrations.mcp.transports import PATH, http_app, serve_stdio
     from toolfleet.telemetry.http import serving
-    from toolfleet.worker.process import on_signals
+    from toolfleet.worker.process.running import on_signals
 
     tokens = Tokens(file) if file else None
     caller = Caller(tenant, allow_writes, user_id) if tenant else None

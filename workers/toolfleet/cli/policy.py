@@ -42,9 +42,9 @@ def check(
     """Validate the policy file and, given a call, explain what would happen to it. No handler runs."""
     from toolfleet.policy.review import review
     from toolfleet.tools.loading import load_app
-    from toolfleet.worker.policy_file import PolicyFile
-    from toolfleet.worker.policy_function import load_function
-    from toolfleet.worker.rehearsal import rehearse
+    from toolfleet.worker.app.policy_file import PolicyFile
+    from toolfleet.worker.app.policy_function import load_function
+    from toolfleet.worker.offline import rehearse
 
     if tool is None and settings.policy is None:
         fail("name the file with --policy or TOOLFLEET_POLICY, or a call to explain", 2)

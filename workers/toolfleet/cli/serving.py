@@ -15,8 +15,8 @@ _APP = "The toolbox, as module:attribute, imported from the current folder."
 @with_settings(*EVERY_SETTING)
 def worker(app: Annotated[str, typer.Argument(metavar="APP", help=_APP)], *, settings: Settings) -> None:
     """Serve an app's tools until SIGTERM, then drain."""
-    from toolfleet.worker.process import run_loop, serve_alone
-    from toolfleet.worker.supervisor import Supervisor
+    from toolfleet.worker.process.running import run_loop, serve_alone
+    from toolfleet.worker.process.supervisor import Supervisor
 
     if settings.processes == 1:
         serve_alone(app, settings)
@@ -32,7 +32,7 @@ def dev(app: Annotated[str | None, typer.Argument(metavar="[APP]", help=_APP)] =
     Without APP, it serves one tool, echo. It follows edits to the app, unless --no-reload.
     """
     from toolfleet.dev.foreground import echo_app, serve_in_foreground
-    from toolfleet.worker.process import on_signals, run_loop
+    from toolfleet.worker.process.running import on_signals, run_loop
 
     async def serve() -> None:
         stopping = asyncio.Event()

@@ -1,5 +1,5 @@
 """The worker: reads requests, runs them, and answers."""
 
-from toolfleet.worker.lifecycle import Worker
+from toolfleet.worker.worker import Worker
 
 __all__ = ["Worker"]

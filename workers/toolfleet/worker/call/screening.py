@@ -18,13 +18,13 @@ from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.gates import Gates
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker import messages
-from toolfleet.worker.catalog import CATALOG, Question
+from toolfleet.worker.app.listing import CATALOG, Question
+from toolfleet.worker.app.policy_file import PolicyFile
+from toolfleet.worker.app.policy_function import PolicyFunction
+from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.limits import tenant_limits, tool_limits
-from toolfleet.worker.policy_file import PolicyFile
-from toolfleet.worker.policy_function import PolicyFunction
-from toolfleet.worker.quarantine import Quarantine
+from toolfleet.worker.output import messages
+from toolfleet.worker.scheduling.limits import tenant_limits, tool_limits
 from toolfleet_contracts.decode import MAX_BYTES
 
 log = structlog.get_logger()

@@ -11,12 +11,12 @@ from toolfleet.broker.record import header
 from toolfleet.telemetry.logs import current_request, current_trace_id
 from toolfleet.telemetry.tracing import Tracer
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.call.attempts import Attempts
+from toolfleet.worker.call.effects import Effects
+from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.effects import Effects
-from toolfleet.worker.outbox import Outbox
-from toolfleet.worker.peers import Peers
-from toolfleet.worker.screening import Screening
+from toolfleet.worker.fleet.forwarding import Peers
+from toolfleet.worker.output.outbox import Outbox
 from toolfleet_contracts.decode import InvalidRequest
 
 log = structlog.get_logger()

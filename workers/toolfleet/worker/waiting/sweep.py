@@ -9,11 +9,11 @@ import structlog
 from toolfleet.ledger.approvals import Debt, Parked
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
+from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.intake import Intake
-from toolfleet.worker.parking import restore_record
-from toolfleet.worker.pipeline import Pipeline
-from toolfleet.worker.webhook import Webhook
+from toolfleet.worker.intake.intake import Intake
+from toolfleet.worker.waiting.parking import restore_record
+from toolfleet.worker.waiting.webhook import Webhook
 from toolfleet_contracts import jsontext
 from toolfleet_contracts.decode import decode_request
 

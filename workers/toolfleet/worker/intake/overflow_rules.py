@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from toolfleet.worker.room import NO_FLOW, Flow, Room
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.admission import NO_FLOW, Flow, Room
+from toolfleet.worker.intake.buffer import Source
 
 # How long a partition may keep its last record waiting. Moving a record costs about a fifth of serving a trivial one,
 # which is nothing to a worker that waits on its tools, and slows everybody on one that is short of CPU.

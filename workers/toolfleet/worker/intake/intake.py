@@ -8,15 +8,15 @@ from toolfleet.broker import Record, Topics
 from toolfleet.broker.writer import Writer
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
-from toolfleet.worker.cancellations import Cancellations
+from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.floods import Floods
-from toolfleet.worker.overflow import Overflow, flow_of, original_of
-from toolfleet.worker.partitions import Partitions
-from toolfleet.worker.pipeline import Pipeline
-from toolfleet.worker.room import NO_FLOW, Room
-from toolfleet.worker.source import Source
-from toolfleet.worker.unfinished import Unfinished, Work
+from toolfleet.worker.fleet.cancellations import Cancellations
+from toolfleet.worker.intake.admission import NO_FLOW, Room
+from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.open_calls import Unfinished, Work
+from toolfleet.worker.intake.overflow import Overflow, flow_of, original_of
+from toolfleet.worker.intake.overflow_rules import Floods
+from toolfleet.worker.intake.partitions import Partitions
 from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 

@@ -16,12 +16,12 @@ from toolfleet.settings import Settings
 from toolfleet.tools.arguments.reading import fingerprint_of
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker import messages
-from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.call.attempts import Attempts
+from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.outbox import Outbox
-from toolfleet.worker.parking import parking_of, pending
-from toolfleet.worker.quarantine import Quarantine
+from toolfleet.worker.output import messages
+from toolfleet.worker.output.outbox import Outbox
+from toolfleet.worker.waiting.parking import parking_of, pending
 
 log = structlog.get_logger()
 

@@ -14,9 +14,9 @@ from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.review import review
 from toolfleet.tools.run.runner import Runner
+from toolfleet.worker.app.reloading import Reloader
+from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.reloading import Reloader
-from toolfleet.worker.screening import Screening
 
 log = structlog.get_logger()
 

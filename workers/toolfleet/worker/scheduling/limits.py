@@ -10,7 +10,7 @@ from toolfleet.policy.quotas import Quota
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.lines import Line
+from toolfleet.worker.scheduling.limit_queue import Line
 from toolfleet_contracts.identity import call_key, digest
 
 _ASK_AT_LEAST_EVERY_SECONDS = 0.1  # or the ledger forgets this worker's place among those that wait

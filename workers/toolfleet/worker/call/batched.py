@@ -17,13 +17,13 @@ from toolfleet.broker.writer import Ack
 from toolfleet.ledger.calls import RECORDED, Ledger, Ticket, Verdict
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.worker.attempts import Attempts
+from toolfleet.worker.call.attempts import Attempts
+from toolfleet.worker.call.effects import Effects
+from toolfleet.worker.call.pipeline import Pipeline, log_as
+from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.effects import Effects
-from toolfleet.worker.outbox import Outbox
-from toolfleet.worker.pipeline import Pipeline, log_as
-from toolfleet.worker.screening import Screening
-from toolfleet.worker.unfinished import Unfinished
+from toolfleet.worker.intake.open_calls import Unfinished
+from toolfleet.worker.output.outbox import Outbox
 
 
 @dataclass(slots=True)

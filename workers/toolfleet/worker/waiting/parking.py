@@ -10,8 +10,8 @@ from toolfleet.broker import Record
 from toolfleet.ledger import approvals
 from toolfleet.settings import Settings
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
+from toolfleet.worker.output import messages
 
 _SHOWN = ("tenant", "id", "request_id", "session_id", "user_id", "user_request", "tool", "effect", "arguments")
 

@@ -7,8 +7,8 @@ import structlog
 
 from toolfleet.broker import Headers, Record
 from toolfleet.broker.writer import Ack, Writer
-from toolfleet.worker.room import NO_FLOW, Flow
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.admission import NO_FLOW, Flow
+from toolfleet.worker.intake.buffer import Source
 
 log = structlog.get_logger()
 

@@ -19,17 +19,17 @@ from toolfleet.tools.define.describing import describe
 from toolfleet.tools.define.hooks import Lifespan
 from toolfleet.tools.run.runner import Runner
 from toolfleet.tools.secrets.redaction import Redaction
-from toolfleet.worker import messages
-from toolfleet.worker.attempts import Attempts
-from toolfleet.worker.catalog import visible
+from toolfleet.worker.app.listing import visible
+from toolfleet.worker.app.policy_file import PolicyFile
+from toolfleet.worker.app.policy_function import load_function
+from toolfleet.worker.call.attempts import Attempts
+from toolfleet.worker.call.quarantine import Quarantine
+from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.limits import Limiter
-from toolfleet.worker.parking import pending
-from toolfleet.worker.policy_file import PolicyFile
-from toolfleet.worker.policy_function import load_function
-from toolfleet.worker.quarantine import Quarantine
-from toolfleet.worker.screening import Screening
-from toolfleet.worker.slots import Slots
+from toolfleet.worker.output import messages
+from toolfleet.worker.scheduling.limits import Limiter
+from toolfleet.worker.scheduling.slots import Slots
+from toolfleet.worker.waiting.parking import pending
 from toolfleet_contracts import Reply, Request, ToolDescriptor, jsontext
 
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()

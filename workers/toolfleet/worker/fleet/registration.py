@@ -14,8 +14,8 @@ from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
 from toolfleet.tools.define.describing import describe
 from toolfleet.tools.define.tool import Tool
-from toolfleet.worker.intake import Intake
-from toolfleet.worker.slots import Slots
+from toolfleet.worker.intake.intake import Intake
+from toolfleet.worker.scheduling.slots import Slots
 from toolfleet_contracts.identity import digest
 
 

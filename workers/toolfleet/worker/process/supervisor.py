@@ -12,7 +12,7 @@ from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import fetch, probes, serving
 from toolfleet.telemetry.metrics import SupervisorMetrics
-from toolfleet.worker.process import on_signals, serve_supervised
+from toolfleet.worker.process.running import on_signals, serve_supervised
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 from toolfleet.telemetry.logs import configure_logging
 from toolfleet.tools.loading import load_app
-from toolfleet.worker.lifecycle import Worker
+from toolfleet.worker.worker import Worker
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:

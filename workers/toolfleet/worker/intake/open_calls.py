@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.room import Flow, Room
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.admission import Flow, Room
+from toolfleet.worker.intake.buffer import Source
 
 Work = Coroutine[Any, Any, object]
 Place = tuple[Source, int, Flow, int]

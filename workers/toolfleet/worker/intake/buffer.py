@@ -4,7 +4,7 @@ from collections import deque
 
 from toolfleet.broker import Partition, Record
 from toolfleet.broker.group import Commit
-from toolfleet.worker.offsets import Offsets
+from toolfleet.worker.intake.offsets import Offsets
 
 _BUFFER_RECORDS = 3000
 _BUFFER_BYTES = 1_000_000

@@ -13,7 +13,7 @@ from toolfleet.ledger.store import LedgerDown, Store
 from toolfleet.settings import Settings
 from toolfleet.tools import Toolbox
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.overflow import headers_for_copy
+from toolfleet.worker.intake.overflow import headers_for_copy
 
 _READING_GAP_SECONDS = 0.05
 _PAUSE_SECONDS = 0.25

@@ -19,7 +19,7 @@ from toolfleet.tools.define.ownership import replaced
 from toolfleet.tools.define.registry import Contents, Inclusion, every_registry
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.loading import load_app
-from toolfleet.worker.sources import Sources, Stamp, stamp
+from toolfleet.worker.app.modules import Sources, Stamp, stamp
 
 _unlinked: WeakKeyDictionary[ModuleType, ModuleType] = WeakKeyDictionary()
 

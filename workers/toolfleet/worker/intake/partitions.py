@@ -7,7 +7,7 @@ import structlog
 from toolfleet.broker import Partition, Record, Topics
 from toolfleet.broker.group import Commit, Group
 from toolfleet.settings import Settings
-from toolfleet.worker.source import Source
+from toolfleet.worker.intake.buffer import Source
 
 log = structlog.get_logger()
 

@@ -12,11 +12,12 @@ from toolfleet.telemetry.tracing import Tracer
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker import messages, retry
+from toolfleet.worker.call import retry
+from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.delivery import CANCELLED, Abandoned, Delivery
-from toolfleet.worker.limits import Limiter
-from toolfleet.worker.quarantine import Quarantine
-from toolfleet.worker.slots import Slots
+from toolfleet.worker.output import messages
+from toolfleet.worker.scheduling.limits import Limiter
+from toolfleet.worker.scheduling.slots import Slots
 
 
 class Attempts:

@@ -14,8 +14,8 @@ from toolfleet.tools import Toolbox
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.secrets.redaction import Redaction
-from toolfleet.worker import messages
 from toolfleet.worker.delivery import Delivery
+from toolfleet.worker.output import messages
 from toolfleet_contracts import Issue, Request, deadletter
 
 log = structlog.get_logger()

@@ -25,25 +25,25 @@ from toolfleet.telemetry.tracing import Tracer
 from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker.attempts import Attempts
-from toolfleet.worker.batched import BatchedPath
-from toolfleet.worker.cancellations import Cancellations
-from toolfleet.worker.continuity import Continuity
-from toolfleet.worker.effects import Effects
-from toolfleet.worker.following import Following
-from toolfleet.worker.intake import Intake
-from toolfleet.worker.limits import Limiter
-from toolfleet.worker.outbox import Outbox
-from toolfleet.worker.peers import Peers
-from toolfleet.worker.pipeline import Pipeline
-from toolfleet.worker.policy_file import PolicyFile
-from toolfleet.worker.policy_function import load_function
-from toolfleet.worker.presence import Presence
-from toolfleet.worker.quarantine import Quarantine
-from toolfleet.worker.reloading import Reloader
-from toolfleet.worker.screening import Screening
-from toolfleet.worker.slots import Slots
-from toolfleet.worker.sweep import Sweep
+from toolfleet.worker.app.policy_file import PolicyFile
+from toolfleet.worker.app.policy_function import load_function
+from toolfleet.worker.app.reloading import Reloader
+from toolfleet.worker.app.toolbox_watcher import Following
+from toolfleet.worker.call.attempts import Attempts
+from toolfleet.worker.call.batched import BatchedPath
+from toolfleet.worker.call.effects import Effects
+from toolfleet.worker.call.pipeline import Pipeline
+from toolfleet.worker.call.quarantine import Quarantine
+from toolfleet.worker.call.screening import Screening
+from toolfleet.worker.fleet.cancellations import Cancellations
+from toolfleet.worker.fleet.forwarding import Peers
+from toolfleet.worker.fleet.ledger_monitor import Continuity
+from toolfleet.worker.fleet.registration import Presence
+from toolfleet.worker.intake.intake import Intake
+from toolfleet.worker.output.outbox import Outbox
+from toolfleet.worker.scheduling.limits import Limiter
+from toolfleet.worker.scheduling.slots import Slots
+from toolfleet.worker.waiting.sweep import Sweep
 
 log = structlog.get_logger()
 

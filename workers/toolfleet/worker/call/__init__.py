@@ -1,0 +1,1 @@
+"""What happens to one call. Start with serve.py."""

@@ -1,0 +1,1 @@
+"""From partitions to open calls: buffers, offsets, admission and overflow."""

@@ -1,0 +1,1 @@
+"""Replies, audit entries and dead letters."""

@@ -1,0 +1,1 @@
+"""A worker as a process: its loop, its signals and its supervisor."""

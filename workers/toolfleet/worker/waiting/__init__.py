@@ -1,0 +1,1 @@
+"""Calls that wait in the ledger: storing them, resuming them, and the webhook."""
