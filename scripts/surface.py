@@ -32,7 +32,7 @@ MODULES = [
     "toolfleet_contracts",
     "toolfleet_contracts.trust",
 ]
-INTERNAL = {"Toolbox.find", "Toolbox.running"}
+INTERNAL = {"Toolbox.add_reserved", "Toolbox.find", "Toolbox.running"}
 
 
 def _codes(names: Any) -> str:

@@ -91,7 +91,7 @@ async def test_a_call_goes_to_the_newest_open_scope_and_meets_its_schema():
     tools = add(add(Toolbox()), says="acme", argument="y", scope="acme", available=only("acme"))
     assert [await says(tools, "t", {"y": ""}, tenant=t) for t in ("acme", "other")] == ["acme", "invalid_arguments"]
     add(tools, says="again", scope="acme", available=only("acme"))
-    assert (len(tools._all()), await says(tools, tenant="acme")) == (2, "again")
+    assert (len(tools.registry.tools()), await says(tools, tenant="acme")) == (2, "again")
     tools.remove("t", scope=None)
     assert (await says(tools), await says(tools, tenant="acme")) == ("unknown_tool", "again")
     add(tools).remove("t")
@@ -135,6 +135,6 @@ def test_a_scope_that_nobody_can_reach_is_reported():
 def test_secrets_of_every_scope_and_included_toolbox_are_hidden():
     app, inner = Toolbox(), add(add(Toolbox(), secret="x"), scope="a", available=only("a"))
     app.include(inner, prefix="p_")
-    assert (app._secrets_of("p_t").shape, app._secrets_of("nothing")) == ({"x": True}, EVERYTHING)
+    assert (app.registry.secrets_of("p_t").shape, app.registry.secrets_of("nothing")) == ({"x": True}, EVERYTHING)
     add(inner, argument="y", secret="y", scope="b", available=only("b"))
-    assert app._secrets_of("p_t") is EVERYTHING
+    assert app.registry.secrets_of("p_t") is EVERYTHING

@@ -68,11 +68,11 @@ async def test_a_module_that_is_no_longer_imported_loses_its_tools(shop, write):
 
 @pytest.mark.parametrize("fault", ["def (", "1 / 0", "raise SystemExit", "import absent", tool("toolfleet_x", 1)])
 async def test_a_broken_edit_changes_nothing_and_the_next_is_taken(shop, write, fault):
-    before, modules = shop.toolbox._all(), sys.modules.copy()
+    before, modules = shop.toolbox.registry.tools(), sys.modules.copy()
     write("mail.py", SHARED + tool("send", 2) + tool("half", 2) + fault)
     with pytest.raises(UsageError, match=r"mail\.py, line \d"):
         reload(shop)
-    assert shop.toolbox._all() == before == sys.modules["box"].tools._all()
+    assert shop.toolbox.registry.tools() == before == sys.modules["box"].tools.registry.tools()
     assert all(sys.modules[name] is modules[name] for name in ("shop", "mail", "box"))
     assert [shop.due() for _ in range(3)] == [False] * 3
     write("mail.py", SHARED + tool("send", 3))

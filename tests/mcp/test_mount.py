@@ -210,7 +210,7 @@ async def test_a_server_too_busy_to_list_may_finish_its_call(tmp_path, monkeypat
     tools = mount(plain_server(tmp_path, tool("a")), connect_timeout=3)
     async with tools.running():
         slow = asyncio.create_task(call(tools, "a", {"gate": str(tmp_path / "go")}))
-        link = tools._all_hooks()[0].__self__._link
+        link = tools.registry.hook_functions()[0].__self__._link
         await until(lambda: link._client is None)
         (tmp_path / "go").touch()
         assert (await slow)["ok"]

@@ -5,7 +5,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from toolfleet.broker import Partition, Record
 from toolfleet.broker.group import Commit
-from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.buffer import PartitionBuffer
 from toolfleet.worker.intake.offsets import Offsets
 
 PARTITION = Partition("calls", 0)
@@ -69,7 +69,7 @@ class Owners(RuleBasedStateMachine):
 
     @rule()
     def crash(self):
-        self.source, self.open, self.finished_here = Source(PARTITION, self.committed), [], set()
+        self.source, self.open, self.finished_here = PartitionBuffer(PARTITION, self.committed), [], set()
 
     @invariant()
     def the_next_owner_would_run_exactly_what_is_not_known_finished(self):
@@ -126,14 +126,14 @@ def test_metadata_that_is_not_ours_skips_nothing(metadata):
 
 
 def test_a_partition_that_starts_again_lower_is_noticed():
-    source = Source(PARTITION, Commit(5, "1:5:1,4"))
+    source = PartitionBuffer(PARTITION, Commit(5, "1:5:1,4"))
     assert not source.was_truncated(records([5]), 6)
     assert source.was_truncated(records([0]), 1)
     assert source.was_truncated([], 0)
 
 
 def test_a_truncation_ahead_of_us_voids_what_was_inherited_and_keeps_what_is_open():
-    source = Source(PARTITION, Commit(5, "1:5:1,4"))
+    source = PartitionBuffer(PARTITION, Commit(5, "1:5:1,4"))
     source.add(records([5, 6]), 7, 10)
     assert [source.offsets.begin(source.take()[0].offset) for _ in range(2)] == [True, False]
     source.add(records([7]), 8, 8)  # 7 to 9 were said to be finished, but now name other records
@@ -143,7 +143,7 @@ def test_a_truncation_ahead_of_us_voids_what_was_inherited_and_keeps_what_is_ope
 
 @pytest.mark.parametrize(("count", "value"), [(3001, b""), (2, bytes(600_000))], ids=["records", "bytes"])
 def test_the_buffer_is_bounded_and_holds_the_commit_back(count, value):
-    source = Source(PARTITION, None)
+    source = PartitionBuffer(PARTITION, None)
     source.add(records(range(7, 7 + count), value), 7 + count, 7 + count)
     assert source.full
     assert source.commit().offset == 7

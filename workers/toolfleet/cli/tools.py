@@ -78,7 +78,7 @@ def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
             await runner.warm(tools)
         finally:
             await runner.close()
-        return {"tools": len(tools._all()), "errors": review(tools), "warnings": doubts(tools)}
+        return {"tools": len(tools.registry.tools()), "errors": review(tools), "warnings": doubts(tools)}
 
     try:
         report = _with_app(app, examine)

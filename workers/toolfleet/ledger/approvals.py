@@ -33,7 +33,7 @@ class Decision(NamedTuple):
         return cls(stored["level"], stored["by"], stored.get("note")) if stored else None
 
 
-class Debt(NamedTuple):
+class PendingReply(NamedTuple):
     """A final reply that the ledger still owes. `text` is the request's record."""
 
     key: str
@@ -63,15 +63,17 @@ class Parked:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    async def sweep(self, shard: str, calls: int) -> list[Debt]:
+    async def sweep(self, shard: str, calls: int) -> list[PendingReply]:
         """Expire what has waited too long, and take what is owed for a lease's time."""
         found = await self.store.apply(f"{shard}marker", "sweep", calls, _EXPIRED)
         return [
-            Debt(key.decode(), member.decode(), text.decode(), Decision.from_stored(orjson.loads(decision or "null")))
+            PendingReply(
+                key.decode(), member.decode(), text.decode(), Decision.from_stored(orjson.loads(decision or "null"))
+            )
             for key, member, text, decision in found
         ]
 
-    async def paid(self, debt: Debt) -> None:
+    async def paid(self, debt: PendingReply) -> None:
         await self.store.apply(debt.key, "paid", debt.member)
 
     async def announcements(self) -> list[Announcement]:

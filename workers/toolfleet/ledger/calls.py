@@ -12,7 +12,7 @@ from toolfleet_contracts import Request
 from toolfleet_contracts.identity import call_key, digest
 
 
-class Verdict(NamedTuple):
+class Response(NamedTuple):
     """What the ledger says, when it is not "run".
 
     recorded: send the outcome that you gave. answer: send `body`. conflict, unknown: say so.
@@ -28,13 +28,13 @@ class Verdict(NamedTuple):
     token: str = ""
 
 
-RECORDED = Verdict("recorded")
+RECORDED = Response("recorded")
 
 
-def _verdict(result: list[Any]) -> Verdict:
+def _verdict(result: list[Any]) -> Response:
     if result[0] == b"recorded":
         return RECORDED
-    return Verdict(result[0].decode(), *result[1:2], *(part.decode() for part in result[2:]))
+    return Response(result[0].decode(), *result[1:2], *(part.decode() for part in result[2:]))
 
 
 @dataclass(slots=True, eq=False)
@@ -72,12 +72,12 @@ class Ledger:
         """A token is never used for two starts, so a delayed operation of one attempt cannot touch the next."""
         ticket.earlier_token, ticket.token = ticket.token, self.new_token()
 
-    async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> int | Verdict:
+    async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> int | Response:
         """The attempt's number if the handler may start. With a `refusal` it never may."""
         result = await self._claim(ticket, refusal, only_look)
         return result if type(result) is int else _verdict(result)
 
-    async def claim_all(self, tickets: list[Ticket]) -> list[int | Verdict | LedgerDown]:
+    async def claim_all(self, tickets: list[Ticket]) -> list[int | Response | LedgerDown]:
         results = await results_of([self._claim(ticket, None, False) for ticket in tickets])
         return [_verdict(result) if type(result) is list else result for result in results]
 
@@ -96,10 +96,10 @@ class Ledger:
             ticket.parking or False,
         )
 
-    async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Verdict:
+    async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Response:
         return _verdict(await self._record(ticket, token, outcome))
 
-    async def record_all(self, ended: list[tuple[Ticket, Outcome]]) -> list[Verdict | LedgerDown]:
+    async def record_all(self, ended: list[tuple[Ticket, Outcome]]) -> list[Response | LedgerDown]:
         """Record each ticket's current attempt."""
         results = await results_of([self._record(ticket, ticket.token, outcome) for ticket, outcome in ended])
         return [_verdict(result) if type(result) is list else result for result in results]
@@ -108,7 +108,7 @@ class Ledger:
         facts = outcome.status, outcome.body.decode(), ticket.idempotent, ticket.sent_at
         return self.store.apply(ticket.key, "record", token, *ticket.identity, *facts)
 
-    async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Verdict:
+    async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Response:
         return _verdict(
             await self.store.apply(ticket.key, "rest", token, *ticket.identity, may_have_applied, hand_over)
         )

@@ -51,7 +51,7 @@ def _includes_bound(narrow: Condition, wide: Condition) -> bool:
 
 def _strangers(rule: Rule, toolbox: Toolbox) -> Iterator[str]:
     names = toolbox.names()
-    tools = toolbox._all()
+    tools = toolbox.registry.tools()
     for condition in rule.conditions:
         if condition.root == "tool" and condition.test in ("matches", "in"):
             for pattern in map(str, condition.values):

@@ -9,7 +9,7 @@ from toolfleet.tools.toolbox import Toolbox
 def review(toolbox: Toolbox) -> list[str]:
     found = []
     for name in toolbox.names():
-        tools = toolbox._candidates(name)
+        tools = toolbox.registry.candidates(name)
         if catch_all := next((tool for tool in tools if tool.available is None), None):
             found += [
                 f"{name} in {_scope(hidden)} is hidden by the newer one in {_scope(catch_all)}, which has no gate; "
@@ -21,14 +21,14 @@ def review(toolbox: Toolbox) -> list[str]:
 
 def doubts(toolbox: Toolbox) -> list[str]:
     """What may be meant, but is more often a slip."""
-    family = toolbox._registry.family()
+    family = toolbox.registry.family()
     found = [
         f"a toolbox of {registry.owner.__name__} is not included, so these are not served: "
         + ", ".join(sorted(registry.contents.own))
         for registry in every_registry
         if registry.contents.own and registry not in family and registry.owner and registry.owner not in replaced
     ]
-    for tool in toolbox._all():
+    for tool in toolbox.registry.tools():
         if tool.scope is not None and tool.available is None:
             found.append(f"{tool.name} in {_scope(tool)} has no gate, so every caller gets it; give it available=")
         if tool.listed and not tool.description.strip():

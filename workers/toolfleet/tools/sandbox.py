@@ -67,7 +67,7 @@ def python_sandbox(*, seconds: float = 5, memory_mb: int = 64, output_kb: int = 
     tools = Toolbox()
     # The timeout also covers the wait for a process, so that the sandbox's own limit, which says more, comes first.
     timeout = 2 * seconds + 5
-    tools._add_reserved(
+    tools.add_reserved(
         _NAME, sandbox.run, _SCHEMA, effect="read", description=sandbox.describe(), timeout=timeout, strict=False
     )
     return tools

@@ -16,7 +16,6 @@ from toolfleet.tools.define.ownership import current_owner, replaced
 from toolfleet.tools.define.registry import Registry
 from toolfleet.tools.define.tool import RESERVED_PREFIX, Options, Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
 from toolfleet_contracts.descriptor import CATALOG_TOOL
 from toolfleet_contracts.strict import Provider
 
@@ -35,8 +34,7 @@ class Toolbox:
         chosen = tuple(providers)
         if not set(chosen) <= set(get_args(Provider)):
             raise DefinitionError(f"providers is {providers!r}; use a list of {', '.join(get_args(Provider))}")
-        self._registry = Registry(chosen)
-        self._open = 0
+        self.registry = Registry(chosen)
 
     def tool(self, name: str | None = None, **options: Unpack[Options]) -> Callable[[F], F]:
         """Register a function, with a schema from its signature and docstring. The function is left as it is."""
@@ -69,12 +67,12 @@ class Toolbox:
         """
         if current_owner() in replaced:
             return False
-        own = self._registry.contents.own.get(name, ())
-        gone = [tool for tool in self._candidates(name) if scope is ... or tool.scope == scope]
+        own = self.registry.contents.own.get(name, ())
+        gone = [tool for tool in self.registry.candidates(name) if scope is ... or tool.scope == scope]
         if any(tool not in own for tool in gone):
             raise DefinitionError(f"tool {name!r} belongs to an included toolbox; remove it from that one")
         if gone:
-            self._registry.put(name, (tool for tool in own if tool not in gone))
+            self.registry.put(name, (tool for tool in own if tool not in gone))
         return bool(gone)
 
     def include(self, other: "Toolbox", *, prefix: str = "") -> None:
@@ -83,7 +81,7 @@ class Toolbox:
             raise DefinitionError(f"include takes a Toolbox, not a {type(other).__name__}")
         if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
             raise DefinitionError(f'prefix is {prefix!r}; use ASCII letters, digits, _ or -, such as "billing_"')
-        self._registry.include(other._registry, prefix)
+        self.registry.include(other.registry, prefix)
 
     def include_installed(self, name: str, *, prefix: str = "") -> None:
         """Include the toolbox that an installed package offers under this name in `toolfleet.toolboxes`."""
@@ -105,41 +103,32 @@ class Toolbox:
 
     def has(self, name: str) -> bool:
         """Whether any scope has a tool of this name, whatever its gate would say, or it is built in."""
-        return name in self._registry.index or name == CATALOG_TOOL
+        return name in self.registry.index or name == CATALOG_TOOL
 
     def find(self, name: str) -> Tool | None:
         """The newest tool of this name, whatever its gate would say."""
-        return next(iter(self._candidates(name)), None)
+        return next(iter(self.registry.candidates(name)), None)
 
     def names(self) -> list[str]:
-        return sorted(self._registry.index)
+        return sorted(self.registry.index)
 
     def on_startup(self, hook: F) -> F:
         """Call `hook()` before the first call is served, in the order of registration."""
-        self._registry.hook(Hook(signature.hook(hook), at_startup=True))
+        self.registry.hook(Hook(signature.hook(hook), at_startup=True))
         return hook
 
     def on_shutdown(self, hook: F) -> F:
         """Call `hook()` after the last call, in reverse order of registration."""
-        self._registry.hook(Hook(signature.hook(hook), at_startup=False))
+        self.registry.hook(Hook(signature.hook(hook), at_startup=False))
         return hook
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run the startup hooks, then the body, then every shutdown hook, even if one of them or the startup fails."""
-        async with self._running(Lifespan()):
+        async with self.registry.running(Lifespan()):
             yield
 
-    @asynccontextmanager
-    async def _running(self, lifespan: Lifespan) -> AsyncIterator[None]:
-        async with lifespan.running(self._registry.hooks):
-            self._open += 1
-            try:
-                yield
-            finally:
-                self._open -= 1
-
-    def _add_reserved(
+    def add_reserved(
         self,
         name: str,
         handler: Callable[[ToolContext, Any], Any],
@@ -149,26 +138,6 @@ class Toolbox:
         """`add` for toolfleet's own tools, whose names nobody else may take."""
         with _defining(name, options, reserved=True):
             self._put_raw(name, handler, input_schema, options)
-
-    def _candidates(self, name: str) -> tuple[Tool, ...]:
-        """Newest first."""
-        return self._registry.index.get(name, ())
-
-    def _secrets_of(self, name: str) -> Secrets | None:
-        """What to hide of a call to `name`, before its gates are asked. One to no known tool may be meant for any."""
-        if len(tools := self._registry.index.get(name, ())) == 1:
-            return tools[0].secrets
-        if not tools:
-            return EVERYTHING if name != CATALOG_TOOL and any(tool.secrets for tool in self._all()) else None
-        distinct = {tool.secrets.to_header(): tool.secrets for tool in tools if tool.secrets is not None}
-        return EVERYTHING if len(distinct) > 1 else next(iter(distinct.values()), None)
-
-    def _all(self) -> list[Tool]:
-        """Every scope's tools, by name and then newest first."""
-        return [tool for name in self.names() for tool in self._candidates(name)]
-
-    def _all_hooks(self) -> list[Callable[[], Any]]:
-        return [hook.function for hook in self._registry.hooks()]
 
     def _put_raw(self, name: str, handler: Callable[..., Any], input_schema: Schema, options: Options) -> None:
         parts = signature.from_schema(handler, input_schema, _hooks(options))
@@ -181,7 +150,7 @@ class Toolbox:
     ) -> None:
         fields: dict[str, Any] = {**options, **parts.hooks}
         if (isolation := fields.pop("isolation", None)) == "process":
-            fields["origin"] = Origin(function, schema, self, self._all_hooks)
+            fields["origin"] = Origin(function, schema, self, self.registry.hook_functions)
         elif isolation is not None:
             raise DefinitionError(f'isolation is {isolation!r}; use "process" or None')
         elif given := [option for option in ("memory_mb", "processes") if fields.get(option) is not None]:
@@ -194,11 +163,11 @@ class Toolbox:
             options.get("output_schema"), signature.returned_model(function)
         )
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
-        required = "openai" in self._registry.providers
+        required = "openai" in self.registry.providers
         tool.strict = schemas.strictness(tool.input_schema, options.get("strict"), required=required)
         if tool.registration.owner not in replaced:
-            others = (other for other in self._registry.contents.own.get(name, ()) if other.scope != tool.scope)
-            self._registry.put(name, [*others, tool])
+            others = (other for other in self.registry.contents.own.get(name, ()) if other.scope != tool.scope)
+            self.registry.put(name, [*others, tool])
 
 
 def _hooks(options: Options) -> dict[str, Callable[..., Any]]:

@@ -37,13 +37,13 @@ _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDict
 
 @asynccontextmanager
 async def hooks_running(toolbox: Toolbox) -> AsyncIterator[None]:
-    if toolbox._open or not toolbox._all_hooks():
+    if toolbox.registry.open or not toolbox.registry.hook_functions():
         yield
         return
     # In turn, or the first call to end would close what the others still use.
     async with (
         _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()),
-        Lifespan().running(toolbox._registry.hooks),
+        Lifespan().running(toolbox.registry.hooks),
     ):
         yield
 
@@ -57,7 +57,7 @@ async def perform(request: Request, toolbox: Toolbox, settings: Settings, *, app
     screening = Screening(toolbox, runner, None, policy, settings.max_depth, function, settings.max_reply_bytes)
     earlier = current_request.set(request)
     try:
-        if (secrets := toolbox._secrets_of(request.tool)) is not None:
+        if (secrets := toolbox.registry.secrets_of(request.tool)) is not None:
             call.redaction = Redaction(secrets, request.arguments, settings.max_depth)
             redact_with(request, call.redaction, everywhere=False)
         outcome = await screening.refusal(call)

@@ -28,7 +28,7 @@ from toolfleet.tools.run.runner import Runner
 from toolfleet.worker.app.policy_file import PolicyFile
 from toolfleet.worker.app.policy_function import load_function
 from toolfleet.worker.app.reloading import Reloader
-from toolfleet.worker.app.toolbox_watcher import Following
+from toolfleet.worker.app.toolbox_watcher import ToolboxWatcher
 from toolfleet.worker.call.attempts import Attempts
 from toolfleet.worker.call.batched import BatchedPath
 from toolfleet.worker.call.effects import Effects
@@ -36,9 +36,9 @@ from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.fleet.cancellations import Cancellations
-from toolfleet.worker.fleet.forwarding import Peers
-from toolfleet.worker.fleet.ledger_monitor import Continuity
-from toolfleet.worker.fleet.registration import Presence
+from toolfleet.worker.fleet.forwarding import Forwarding
+from toolfleet.worker.fleet.ledger_monitor import LedgerMonitor
+from toolfleet.worker.fleet.registration import Registration
 from toolfleet.worker.intake.intake import Intake
 from toolfleet.worker.output.outbox import Outbox
 from toolfleet.worker.scheduling.limits import Limiter
@@ -90,15 +90,17 @@ class Worker:
             load_function(settings),
             settings.max_reply_bytes,
         )
-        peers = Peers(toolbox, self._store, self._writer, settings, lambda place: place in intake.partitions.owned)
+        peers = Forwarding(toolbox, self._store, self._writer, settings, lambda place: place in intake.partitions.owned)
         pipeline = Pipeline(screening, attempts, self._effects, outbox, peers, tracer)
         intake = self._intake = Intake(pipeline, self._cancellations, self._writer, settings, metrics, self._fail)
         self._path = BatchedPath(pipeline, screening, attempts, self._effects, ledger, outbox, intake.unfinished)
         self._group = intake.partitions.group
-        self._presence = Presence(Roster(self._store), toolbox, intake, slots, metrics)
+        self._presence = Registration(Roster(self._store), toolbox, intake, slots, metrics)
         self._sweep = Sweep(Parked(self._store), pipeline, intake, settings)
-        self._continuity = Continuity(self._store, settings, metrics, self._sweep.due)
-        self._following = Following(toolbox, reloader, self._runner, screening, intake.calls, settings.drain_seconds)
+        self._continuity = LedgerMonitor(self._store, settings, metrics, self._sweep.due)
+        self._following = ToolboxWatcher(
+            toolbox, reloader, self._runner, screening, intake.calls, settings.drain_seconds
+        )
 
         metrics.running.set_function(lambda: slots.used)
         metrics.slots.set(slots.size)
@@ -156,7 +158,7 @@ class Worker:
                 self._sweep.run(),
                 self._presence.run(),
                 self._policy.follow(),
-                self._following.run(on_change=self._policy._warn),
+                self._following.run(on_change=self._policy.warn),
                 self._announce(),
                 LoopWatchdog(self._metrics.loop_lag.set).run(),
             ):
@@ -171,7 +173,7 @@ class Worker:
 
     async def _start_app(self, stack: AsyncExitStack) -> None:
         try:
-            await stack.enter_async_context(self._toolbox._running(self._following.lifespan))
+            await stack.enter_async_context(self._toolbox.registry.running(self._following.lifespan))
         except Exception as error:
             log.debug("a startup hook failed", exc_info=error)
             raise SetupError(f"a startup hook of the app failed: {error!r}; --log-level debug shows where") from error

@@ -1,14 +1,17 @@
 """What a toolbox holds and includes, and the index of it that calls are served from."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from toolfleet.tools.define.hooks import Hook
+from toolfleet.tools.define.hooks import Hook, Lifespan
 from toolfleet.tools.define.ownership import Owner, current_owner
 from toolfleet.tools.define.tool import RESERVED_PREFIX, Tool
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
+from toolfleet_contracts.descriptor import CATALOG_TOOL
 from toolfleet_contracts.strict import Provider, refusals
 
 every_registry: "WeakSet[Registry]" = WeakSet()
@@ -56,11 +59,30 @@ class Registry:
         self.listeners: list[Callable[[], object]] = []
         self.providers = providers
         self.includers: WeakSet[Registry] = WeakSet()
+        self.open = 0
+        """How many are running its hooks."""
         every_registry.add(self)
 
     @property
     def inclusions(self) -> list[Inclusion]:
         return [part for part in self.contents.parts if isinstance(part, Inclusion)]
+
+    def candidates(self, name: str) -> tuple[Tool, ...]:
+        """Newest first."""
+        return self.index.get(name, ())
+
+    def tools(self) -> list[Tool]:
+        """Every scope's tools, by name and then newest first."""
+        return [tool for name in sorted(self.index) for tool in self.index[name]]
+
+    def secrets_of(self, name: str) -> Secrets | None:
+        """What to hide of a call to `name`, before its gates are asked. One to no known tool may be meant for any."""
+        if len(tools := self.index.get(name, ())) == 1:
+            return tools[0].secrets
+        if not tools:
+            return EVERYTHING if name != CATALOG_TOOL and any(tool.secrets for tool in self.tools()) else None
+        distinct = {tool.secrets.to_header(): tool.secrets for tool in tools if tool.secrets is not None}
+        return EVERYTHING if len(distinct) > 1 else next(iter(distinct.values()), None)
 
     def put(self, name: str, tools: Iterable[Tool]) -> None:
         """Make these the name's own tools."""
@@ -98,6 +120,18 @@ class Registry:
     def hooks(self) -> list[Hook]:
         found = ([part] if isinstance(part, Hook) else part.registry.hooks() for part in self.contents.parts)
         return list(dict.fromkeys(hook for hooks in found for hook in hooks))
+
+    def hook_functions(self) -> list[Callable[[], Any]]:
+        return [hook.function for hook in self.hooks()]
+
+    @asynccontextmanager
+    async def running(self, lifespan: Lifespan) -> AsyncIterator[None]:
+        async with lifespan.running(self.hooks):
+            self.open += 1
+            try:
+                yield
+            finally:
+                self.open -= 1
 
     def family(self) -> list["Registry"]:
         """This and all that it includes, each after what it includes."""

@@ -19,10 +19,10 @@ from toolfleet.tools.errors import ToolError
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.ending import Cancelled, Crashed, Ending, Raised, Returned, TimedOut, outcome_of, verdict_of
 from toolfleet.tools.run.isolation.messages import Call
-from toolfleet.tools.run.isolation.pool import Errand
+from toolfleet.tools.run.isolation.pool import SubprocessCall
 from toolfleet.tools.run.isolation.pools import Pools
 from toolfleet.tools.run.threads import Job, Threads
-from toolfleet.tools.run.timeouts import Alarms
+from toolfleet.tools.run.timeouts import Timeouts
 from toolfleet.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
@@ -43,7 +43,7 @@ class Runner:
         self._grace = grace
         self._live: set[_Run[Any]] = set()  # also keeps their tasks from being collected
         self._stuck: dict[str, dict[_Run[Any], float]] = {}  # by tool, oldest first
-        self._alarms: Alarms[_Run[Any]] = Alarms(_Run._time_out)
+        self._alarms: Timeouts[_Run[Any]] = Timeouts(_Run._time_out)
         self._closed = False
 
     @cached_property
@@ -57,7 +57,7 @@ class Runner:
 
     async def warm(self, tools: Toolbox | list[Tool]) -> None:
         """Start the subprocesses of isolated tools that lack them. Raises SetupError if one cannot start."""
-        await self._pools.warm(tools._all() if isinstance(tools, Toolbox) else tools)
+        await self._pools.warm(tools.registry.tools() if isinstance(tools, Toolbox) else tools)
 
     def retire(self, tool: Tool) -> None:
         """End a replaced or removed tool's subprocesses, once they have served the calls that they were given."""
@@ -80,7 +80,7 @@ class Runner:
         if tool.origin is None:
             attempt._launch(tool.handler, checked.bound)
         elif attempt._begin():
-            attempt._errand = Errand(Call(ctx, checked.value, attempt._began, max_bytes), attempt._ended)
+            attempt._errand = SubprocessCall(Call(ctx, checked.value, attempt._began, max_bytes), attempt._ended)
             self._pools.submit(tool, attempt._errand)
         return attempt
 
@@ -149,7 +149,7 @@ class _Run(Generic[T]):
         self._alarm: int | None = None  # set for as long as `outcome` is open
         self._task: asyncio.Task[None] | None = None
         self._job: Job | None = None
-        self._errand: Errand | None = None
+        self._errand: SubprocessCall | None = None
 
     @property
     def age(self) -> float:

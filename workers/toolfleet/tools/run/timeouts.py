@@ -9,7 +9,7 @@ T = TypeVar("T")
 _PER_SECOND = 100
 
 
-class Alarms(Generic[T]):
+class Timeouts(Generic[T]):
     """Calls `ring` with each item, up to 10 ms after its time."""
 
     def __init__(self, ring: Callable[[T], None]) -> None:

@@ -32,7 +32,7 @@ class Question:
 
 async def visible(toolbox: Toolbox, ctx: ToolContext, *, allow_writes: bool, after: str = "") -> list[Tool]:
     """For each name in order, the tool that this caller's call would go to, if it is one to list."""
-    gates, names = Gates(ctx), [toolbox._candidates(name) for name in toolbox.names() if name > after]
+    gates, names = Gates(ctx), [toolbox.registry.candidates(name) for name in toolbox.names() if name > after]
     await gates.ask_at_once(tool for tools in names for tool in tools)
     chosen = [await gates.choose(tools) for tools in names]
     return [tool for tool in chosen if tool and tool.listed and (allow_writes or not tool.effectful)]

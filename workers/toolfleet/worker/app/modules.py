@@ -23,18 +23,18 @@ def stamp(path: Path) -> Stamp:
 
 
 @dataclass(slots=True)
-class Source:
+class AppModule:
     module: ModuleType
     path: Path
     stamp: Stamp
     imports: set[str]
 
 
-class Sources:
+class AppModules:
     """Each module as it was when first seen."""
 
     def __init__(self) -> None:
-        self.known: dict[str, Source] = {}
+        self.known: dict[str, AppModule] = {}
         self._foreign: set[str] = set()
         self._library = sysconfig.get_path("stdlib")
 
@@ -46,7 +46,7 @@ class Sources:
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             if isinstance(file, str) and name.partition(".")[0] not in _NOT_THE_APPS and self._editable(Path(file)):
                 path = Path(file)
-                self.known[name] = Source(module, path, stamp(path), set(_imports(module, path)) - {name})
+                self.known[name] = AppModule(module, path, stamp(path), set(_imports(module, path)) - {name})
             else:
                 self._foreign.add(name)
 

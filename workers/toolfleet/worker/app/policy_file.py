@@ -29,7 +29,7 @@ class PolicyFile:
                 raise UsageError(f"cannot use the policy file {path}: {_cause(error)}") from None
 
     async def follow(self) -> None:
-        await self._warn()  # not sooner, since the app's startup hooks may add tools
+        await self.warn()  # not sooner, since the app's startup hooks may add tools
         # By content, since a mounted ConfigMap changes by a swapped link. Only what two readings agree on counts,
         # or a half-written file could be in force with its later rules missing.
         earlier: bytes | str | None = self._data
@@ -44,10 +44,10 @@ class PolicyFile:
                 settled = found
                 self._adopt(found)
                 if self.valid:
-                    await self._warn()
+                    await self.warn()
             earlier = found
 
-    async def _warn(self) -> None:
+    async def warn(self) -> None:
         # In a thread, since it compares every pair of rules.
         for warning in await asyncio.to_thread(review, self.current.rules, self._toolbox) if self.current.rules else ():
             log.warning("a rule of the policy looks wrong", path=str(self._path), cause=warning)

@@ -19,7 +19,7 @@ from toolfleet.tools.define.ownership import replaced
 from toolfleet.tools.define.registry import Contents, Inclusion, every_registry
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.loading import load_app
-from toolfleet.worker.app.modules import Sources, Stamp, stamp
+from toolfleet.worker.app.modules import AppModules, Stamp, stamp
 
 _unlinked: WeakKeyDictionary[ModuleType, ModuleType] = WeakKeyDictionary()
 
@@ -30,8 +30,8 @@ class Reloader:
         """What the worker serves. The app's own toolbox is a new one whenever its module is."""
         self.toolbox.include(loaded)
         self._app = app
-        self._sources = Sources()
-        self._sources.scan()
+        self._modules = AppModules()
+        self._modules.scan()
         self._suspects: set[Path] = set()  # set for as long as the last edit is broken
         self._last = self._tried = self._look()
 
@@ -46,26 +46,26 @@ class Reloader:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Calls see the old tools until the block ends, and go on seeing them if the import or the block raises."""
-        root, before = self.toolbox._registry, self._sources.known.copy()
-        tools, modules = self.toolbox._all(), sys.modules.copy()
+        root, before = self.toolbox.registry, self._modules.known.copy()
+        tools, modules = self.toolbox.registry.tools(), sys.modules.copy()
         saved = [(r, r.contents, r.index.copy(), list(r.includers)) for r in every_registry]
         with root.frozen():
             try:
                 for registry, contents, _, _ in saved:
                     registry.contents = Contents(contents.own.copy(), contents.parts.copy())
                 loaded = self._import()
-                root.contents = Contents(parts=[Inclusion(loaded._registry, "", None)])
+                root.contents = Contents(parts=[Inclusion(loaded.registry, "", None)])
                 _keep_precedence(tools, loaded)
                 yield
             except BaseException as error:
-                self._sources.scan()
-                known = self._sources.known
+                self._modules.scan()
+                known = self._modules.known
                 self._suspects = {source.path for source in known.values()} | _files_in(error)
                 for name in [name for name in known if known[name].module is not modules.get(name)]:
                     _forget(name)
                 for name, source in before.items():
                     _remember(name, source.module)
-                self._sources.known = before
+                self._modules.known = before
                 for registry, contents, index, includers in saved:
                     registry.contents, registry.index, registry.includers = contents, index, WeakSet(includers)
                 self._tried = {path: self._tried.get(path, now) for path, now in self._look().items()}
@@ -73,44 +73,44 @@ class Reloader:
         self._suspects = set()
 
     def _look(self) -> dict[Path, Stamp]:
-        self._sources.scan()
-        paths = {source.path for source in self._sources.known.values()} | self._suspects
+        self._modules.scan()
+        paths = {source.path for source in self._modules.known.values()} | self._suspects
         if self._suspects:  # the cure may be a file that nothing has imported yet
             paths |= {path for folder in {path.parent for path in paths} for path in folder.glob("*.py")}
         return {path: stamp(path) for path in paths}
 
     def _changed(self) -> set[str]:
-        return {name for name, source in self._sources.known.items() if stamp(source.path) != source.stamp}
+        return {name for name, source in self._modules.known.items() if stamp(source.path) != source.stamp}
 
     def _import(self) -> Toolbox:
-        sources, main = self._sources, self._app.partition(":")[0]
-        changed, reachable, owners = self._changed(), sources.reachable(main), _owners()
-        stale = sources.with_importers(changed)
-        while more := _bound_to(stale) & sources.known.keys() - stale:
-            stale = sources.with_importers(stale | more)
+        app_modules, main = self._modules, self._app.partition(":")[0]
+        changed, reachable, owners = self._changed(), app_modules.reachable(main), _owners()
+        stale = app_modules.with_importers(changed)
+        while more := _bound_to(stale) & app_modules.known.keys() - stale:
+            stale = app_modules.with_importers(stale | more)
         # Plugins that were found by name at run time, which no import statement will bring back.
-        plugins = [name for name in sorted(stale & owners - reachable) if sources.known[name].path.exists()]
+        plugins = [name for name in sorted(stale & owners - reachable) if app_modules.known[name].path.exists()]
         for name in changed:
             with suppress(OSError):  # bytecode is matched by size and whole seconds, so a quick edit would go unseen
-                Path(cache_from_source(str(sources.known[name].path))).unlink()
+                Path(cache_from_source(str(app_modules.known[name].path))).unlink()
         self._drop(stale)
         importlib.invalidate_caches()
         loaded = load_app(self._app)
         for name in plugins:
             importlib.import_module(name)
-        sources.scan()
-        for source in sources.known.values():  # as they were before the import: one may have been saved during it
+        app_modules.scan()
+        for source in app_modules.known.values():  # as they were before the import: one may have been saved during it
             source.stamp = self._tried.get(source.path, source.stamp)
-        no_longer_imported = reachable - sources.reachable(main)
-        self._drop(sources.with_importers(owners & sources.known.keys()) & no_longer_imported)
+        no_longer_imported = reachable - app_modules.reachable(main)
+        self._drop(app_modules.with_importers(owners & app_modules.known.keys()) & no_longer_imported)
         return loaded
 
     def _drop(self, names: set[str]) -> None:
         """Forget these modules, and take back what they registered."""
-        gone = {self._sources.known[name].module for name in names}
+        gone = {self._modules.known[name].module for name in names}
         for name in names:
             _forget(name)
-        registries = [registry for registry in every_registry if registry is not self.toolbox._registry]
+        registries = [registry for registry in every_registry if registry is not self.toolbox.registry]
         for registry in registries:
             own, parts = registry.contents.own, registry.contents.parts
             kept = {name: tuple(t for t in tools if t.registration.owner not in gone) for name, tools in own.items()}
@@ -142,11 +142,11 @@ def _keep_precedence(before: list[Tool], loaded: Toolbox) -> None:
     """Saving a file must not put its tools ahead of other modules' scopes. Among its own, its order decides."""
     ranks = {(tool.name, tool.scope): tool.registration.rank for tool in before}
     for name in loaded.names():
-        again = [tool for tool in loaded._candidates(name) if (name, tool.scope) in ranks]
+        again = [tool for tool in loaded.registry.candidates(name) if (name, tool.scope) in ranks]
         fresh = [tool for tool in again if tool.registration.rank != ranks[name, tool.scope]]
         for tool, rank in zip(fresh, sorted((ranks[name, t.scope] for t in fresh), reverse=True), strict=True):
             tool.registration.rank = rank
-    for registry in loaded._registry.family():
+    for registry in loaded.registry.family():
         registry.reindex()
 
 

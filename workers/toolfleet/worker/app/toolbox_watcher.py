@@ -23,7 +23,7 @@ log = structlog.get_logger()
 _LOOK_SECONDS = 0.15
 
 
-class Following:
+class ToolboxWatcher:
     def __init__(
         self,
         toolbox: Toolbox,
@@ -45,7 +45,7 @@ class Following:
         self._warnings: list[str] = []
 
     async def warm(self) -> None:
-        self._tools = set(self._toolbox._all())
+        self._tools = set(self._toolbox.registry.tools())
         await self._runner.warm(self._toolbox)
         self._review()
 
@@ -56,7 +56,7 @@ class Following:
             if not changed.is_set():
                 loop.call_soon_threadsafe(changed.set)  # a plain handler may register a tool from its thread
 
-        self._toolbox._registry.listeners.append(wake)
+        self._toolbox.registry.listeners.append(wake)
         try:
             while True:
                 changed.clear()
@@ -68,11 +68,11 @@ class Following:
                     async with asyncio.timeout(_LOOK_SECONDS if self._reloader or self._leaving else None):
                         await changed.wait()
         finally:
-            self._toolbox._registry.listeners.remove(wake)
+            self._toolbox.registry.listeners.remove(wake)
 
     async def _catch_up(self) -> bool:
         await self._start()
-        before, self._tools = self._tools, set(self._toolbox._all())
+        before, self._tools = self._tools, set(self._toolbox.registry.tools())
         new, old = self._tools - before, before - self._tools
         for tool in new:
             try:
@@ -95,7 +95,7 @@ class Following:
         return bool(new or old)
 
     async def _reload(self, reloader: Reloader) -> None:
-        registry = self._toolbox._registry
+        registry = self._toolbox.registry
         try:
             with reloader.attempt():
                 async with self._hooks_changed():
@@ -115,7 +115,7 @@ class Following:
 
     @asynccontextmanager
     async def _hooks_changed(self) -> AsyncIterator[None]:
-        hooks = self._toolbox._registry.hooks
+        hooks = self._toolbox.registry.hooks
         old = [hook for hook in self.lifespan.seen if hook not in hooks()]
         if any(not hook.at_startup for hook in old):
             # The old end before the new start, since both may open and close one thing. No call may run in between.
@@ -133,7 +133,7 @@ class Following:
 
     async def _start(self) -> None:
         try:
-            await self.lifespan.start(self._toolbox._registry.hooks)
+            await self.lifespan.start(self._toolbox.registry.hooks)
         except Exception:
             log.exception("a startup hook failed")
 

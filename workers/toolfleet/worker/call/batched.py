@@ -14,7 +14,7 @@ from functools import partial
 from typing import NoReturn
 
 from toolfleet.broker.writer import Ack
-from toolfleet.ledger.calls import RECORDED, Ledger, Ticket, Verdict
+from toolfleet.ledger.calls import RECORDED, Ledger, Response, Ticket
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.call.attempts import Attempts
@@ -22,7 +22,7 @@ from toolfleet.worker.call.effects import Effects
 from toolfleet.worker.call.pipeline import Pipeline, log_as
 from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.intake.open_calls import Unfinished
+from toolfleet.worker.intake.open_calls import OpenCalls
 from toolfleet.worker.output.outbox import Outbox
 
 
@@ -44,7 +44,7 @@ class _Step:
     So a Kafka partition that is stuck holds up only the calls that wrote to it.
     """
 
-    def __init__(self, take: Callable[..., Awaitable[None]], unfinished: Unfinished) -> None:
+    def __init__(self, take: Callable[..., Awaitable[None]], unfinished: OpenCalls) -> None:
         self._take = take
         self._unfinished = unfinished
         self._batches: dict[tuple[Ack, ...], list[_Item]] = {}
@@ -70,7 +70,7 @@ class BatchedPath:
         effects: Effects,
         ledger: Ledger,
         outbox: Outbox,
-        unfinished: Unfinished,
+        unfinished: OpenCalls,
     ) -> None:
         self._pipeline = pipeline
         self._screening = screening
@@ -105,7 +105,7 @@ class BatchedPath:
                     kept.append(item)
             except Exception as error:
                 if hasattr(item, "ticket"):
-                    self._effects.let_go(item.ticket)
+                    self._effects.stop_renewing(item.ticket)
                 self._leave(item, _raising(error))
         return kept
 
@@ -124,7 +124,7 @@ class BatchedPath:
             self._unfinished.see_through(call, self._pipeline.serve(call))
             return False
         log_as(call)
-        self._outbox.conceal(call)
+        self._outbox.redact(call)
         refusal = self._screening.refusal_at_once(call, tool)
         if refusal or call.needs or not self._attempts.needs_only_a_slot(call, tool):
             return self._leave(item, self._pipeline.after_screening(call, refusal))
@@ -174,7 +174,7 @@ class BatchedPath:
                 item.number = result
                 claimed.append(item)
             else:
-                reached = (None, result) if isinstance(result, Verdict) else None
+                reached = (None, result) if isinstance(result, Response) else None
                 self._leave(item, self._effects.see_through(item.call, item.ticket, reached=reached))
         self._each(self._run, claimed)
 
@@ -216,7 +216,7 @@ class BatchedPath:
             verdicts = await self._ledger.record_all([(item.ticket, item.outcome) for item in items])
         for item, verdict in zip(items, verdicts, strict=True):
             if verdict is RECORDED:
-                self._effects.let_go(item.ticket)
+                self._effects.stop_renewing(item.ticket)
                 self._answer(item)
             else:  # recording is safe to send twice
                 self._leave(item, self._effects.see_through(item.call, item.ticket, reached=item.outcome))

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from toolfleet.ledger.approvals import CROWDED, LEVELS, Parked
-from toolfleet.ledger.calls import Ledger, Ticket, Verdict
+from toolfleet.ledger.calls import Ledger, Response, Ticket
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
 from toolfleet.tools.arguments.reading import fingerprint_of
@@ -37,7 +37,7 @@ _WHY_UNKNOWN = {
 }
 _PAUSE_SECONDS = 0.25
 
-Reached = int | Outcome | tuple[Outcome | None, Verdict]
+Reached = int | Outcome | tuple[Outcome | None, Response]
 """How far a round of claim, run and record has come: the number of an attempt that may start, with its slot held;
 the outcome of an attempt, not yet recorded; or the outcome that was offered to the ledger, if any, and its verdict."""
 
@@ -117,15 +117,15 @@ class Effects:
                 await self._hand_over(ticket, may_have_applied=call.evicted)
             raise
         finally:
-            self.let_go(ticket)
+            self.stop_renewing(ticket)
 
-    def let_go(self, ticket: Ticket) -> None:
+    def stop_renewing(self, ticket: Ticket) -> None:
         """Renew its lease no more."""
         self._held.pop(ticket, None)
 
     async def _claim(
         self, call: Delivery, ticket: Ticket, refusal: Outcome | None, last: Outcome | None, *, look: bool
-    ) -> int | tuple[Outcome | None, Verdict]:
+    ) -> int | tuple[Outcome | None, Response]:
         """The number of an attempt that may start, with a slot held; or the refusal given and the ledger's verdict.
 
         With `look` it first asks without a slot, so that a duplicate neither waits for a limit nor uses one up.
@@ -138,7 +138,7 @@ class Effects:
                 refusal = call.why_not_start()
             given = refusal or (None if look else await self._attempts.enter(call, last))
             asked_at = time.monotonic()
-            result: int | Verdict | LedgerDown
+            result: int | Response | LedgerDown
             try:
                 result = await self._ledger.claim(ticket, given, only_look=look)
             except LedgerDown as error:
@@ -148,13 +148,18 @@ class Effects:
                 return result
             if isinstance(result, LedgerDown):
                 await call.wait(_PAUSE_SECONDS)
-            elif isinstance(result, Verdict):
+            elif isinstance(result, Response):
                 if result.kind != "free":
                     return given, result
                 look = False
 
     def may_start(
-        self, call: Delivery, ticket: Ticket, result: int | Verdict | LedgerDown, asked_at: float, has_slot: bool = True
+        self,
+        call: Delivery,
+        ticket: Ticket,
+        result: int | Response | LedgerDown,
+        asked_at: float,
+        has_slot: bool = True,
     ) -> bool:
         """Take note of a claim's result. Unless the handler may start, the slot is given back."""
         if isinstance(result, int):
@@ -167,7 +172,7 @@ class Effects:
             if has_slot:  # it may have been applied, and then is ours to hand over
                 self._held.setdefault(ticket, ticket.token)
         elif result.kind != "free":
-            self.let_go(ticket)
+            self.stop_renewing(ticket)
         if has_slot:
             self._attempts.leave(call)
         return False
@@ -179,7 +184,9 @@ class Effects:
         finally:
             self._attempts.leave(call)
 
-    async def _record(self, call: Delivery, ticket: Ticket, outcome: Outcome, attempts: int) -> tuple[Outcome, Verdict]:
+    async def _record(
+        self, call: Delivery, ticket: Ticket, outcome: Outcome, attempts: int
+    ) -> tuple[Outcome, Response]:
         """Tell the ledger how the attempt ended. The verdict is "stale" when there is to be another claim."""
         tool = call.tool
         assert tool is not None
@@ -194,11 +201,11 @@ class Effects:
             if (await self._insist(rest)).kind == "recorded":
                 if not call.cancelled:  # a cancellation during the round trip found nothing to wake
                     await call.wait(delay)
-                return outcome, Verdict("stale")
+                return outcome, Response("stale")
         if call.dead_reason and not unknown and call.dead_reason != "worker_killer":
             await self._outbox.bury(call, outcome)  # after the record, a crash would replay the failure and no letter
         verdict = await self._insist(partial(self._ledger.record, ticket, token, outcome))
-        self.let_go(ticket)
+        self.stop_renewing(ticket)
         if verdict.kind == "stale":
             log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
         elif unknown and call.attempt and call.attempt.late:
@@ -207,7 +214,7 @@ class Effects:
             task.add_done_callback(self.late.discard)
         return outcome, verdict
 
-    async def _outcome_of(self, call: Delivery, ticket: Ticket, verdict: Verdict) -> Outcome:
+    async def _outcome_of(self, call: Delivery, ticket: Ticket, verdict: Response) -> Outcome:
         if verdict.kind == "conflict":
             return _CONFLICT
         if verdict.kind == "parked":
@@ -254,7 +261,7 @@ class Effects:
             rest = partial(self._ledger.rest, ticket, token, may_have_applied=may_have_applied, hand_over=True)
             await self._insist(rest)
 
-    async def _insist(self, operation: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    async def _insist(self, operation: Callable[[], Awaitable[Response]]) -> Response:
         while True:
             try:
                 return await operation()

@@ -15,7 +15,7 @@ from toolfleet.worker.call.attempts import Attempts
 from toolfleet.worker.call.effects import Effects
 from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.fleet.forwarding import Peers
+from toolfleet.worker.fleet.forwarding import Forwarding
 from toolfleet.worker.output.outbox import Outbox
 from toolfleet_contracts.decode import InvalidRequest
 
@@ -33,7 +33,7 @@ class Pipeline:
         attempts: Attempts,
         effects: Effects,
         outbox: Outbox,
-        peers: Peers,
+        peers: Forwarding,
         tracer: Tracer | None,
     ) -> None:
         self._tracer = tracer
@@ -63,7 +63,7 @@ class Pipeline:
         return await self.conclude(call, self._outcome(call))
 
     async def _outcome(self, call: Delivery) -> Outcome | None:
-        self._outbox.conceal(call)
+        self._outbox.redact(call)
         misrouted = await self._outbox.find_route(call)
         refusal = await self._screening.refusal(call)
         if call.tool is None and await self._peers.pass_on(call):

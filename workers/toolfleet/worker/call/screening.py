@@ -58,7 +58,7 @@ class Screening:
         while self.paused:  # a reload is between the old hooks and the new
             await call.wait(0.02)
         request = call.request
-        if not (tools := self._toolbox._candidates(request.tool)):
+        if not (tools := self._toolbox.registry.candidates(request.tool)):
             tool = CATALOG if request.tool == CATALOG.name else None
         elif (tool := tools[0]).available is not None:
             tool = await Gates(call.context(1)).choose(tools)
@@ -87,7 +87,11 @@ class Screening:
 
     def plain_tool(self, call: Delivery) -> Tool | None:
         """The call's tool, if `refusal` would have nothing to wait for."""
-        if self.paused or self._function is not None or not (tools := self._toolbox._candidates(call.request.tool)):
+        if (
+            self.paused
+            or self._function is not None
+            or not (tools := self._toolbox.registry.candidates(call.request.tool))
+        ):
             return None
         return tool if (tool := tools[0]).available is None and tool.check is None else None
 

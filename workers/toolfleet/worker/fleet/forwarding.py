@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 0.25
 _PATIENCE_LEASES = 4
 
 
-class Peers:
+class Forwarding:
     def __init__(
         self, toolbox: Toolbox, store: Store, writer: Writer, settings: Settings, owns: Callable[[Partition], bool]
     ) -> None:

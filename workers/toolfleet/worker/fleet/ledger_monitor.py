@@ -17,7 +17,7 @@ from toolfleet.telemetry.metrics import Metrics
 log = structlog.get_logger()
 
 
-class Continuity:
+class LedgerMonitor:
     def __init__(self, store: Store, settings: Settings, metrics: Metrics, due: Callable[[list[str]], None]) -> None:
         self._store = store
         self._settings = settings

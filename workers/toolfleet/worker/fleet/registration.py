@@ -19,7 +19,7 @@ from toolfleet.worker.scheduling.slots import Slots
 from toolfleet_contracts.identity import digest
 
 
-class Presence:
+class Registration:
     def __init__(self, roster: Roster, toolbox: Toolbox, intake: Intake, slots: Slots, metrics: Metrics) -> None:
         self.name = secrets.token_hex(6)
         self._roster = roster
@@ -42,7 +42,7 @@ class Presence:
                 await asyncio.wait_for(self._roster.leave(self.name), 0.5)
 
     async def report(self) -> None:
-        if (tools := self._toolbox._all()) != self._tools:
+        if (tools := self._toolbox.registry.tools()) != self._tools:
             self._tools, self._catalog = tools, CATALOG.dump_json([describe(tool) for tool in tools])
             self._digest = digest(self._catalog.decode())
         partitions = self._intake.partitions

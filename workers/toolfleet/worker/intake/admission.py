@@ -15,7 +15,7 @@ class Load:
     calls: int = 0
 
 
-class Room:
+class Admission:
     """Anybody may fill the first part. The next is kept from the largest flows, and the last is for those with few."""
 
     def __init__(self, concurrency: int, max_bytes: int) -> None:

@@ -15,7 +15,7 @@ def size_of(record: Record) -> int:
     return size + sum(len(name) + len(value or b"") for name, value in record.headers) if record.headers else size
 
 
-class Source:
+class PartitionBuffer:
     def __init__(self, partition: Partition, commit: Commit | None) -> None:
         self.partition = partition
         self.offsets = Offsets(commit)

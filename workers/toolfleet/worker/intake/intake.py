@@ -11,11 +11,11 @@ from toolfleet.telemetry.metrics import Metrics
 from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.fleet.cancellations import Cancellations
-from toolfleet.worker.intake.admission import NO_FLOW, Room
-from toolfleet.worker.intake.buffer import Source
-from toolfleet.worker.intake.open_calls import Unfinished, Work
+from toolfleet.worker.intake.admission import NO_FLOW, Admission
+from toolfleet.worker.intake.buffer import PartitionBuffer
+from toolfleet.worker.intake.open_calls import OpenCalls, Work
 from toolfleet.worker.intake.overflow import Overflow, flow_of, original_of
-from toolfleet.worker.intake.overflow_rules import Floods
+from toolfleet.worker.intake.overflow_rules import OverflowRules
 from toolfleet.worker.intake.partitions import Partitions
 from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
@@ -41,10 +41,10 @@ class Intake:
         self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self._topics = Topics(settings.namespace, settings.tenant_topics)
         self.overflow = Overflow(writer, self._topics.overflow, self._moved)
-        self._room = Room(settings.concurrency, settings.max_open_bytes)
-        self.unfinished = Unfinished(self._room, self._wake.set, fail)
+        self._room = Admission(settings.concurrency, settings.max_open_bytes)
+        self.unfinished = OpenCalls(self._room, self._wake.set, fail)
         self.calls = self.unfinished.calls
-        self._floods = Floods(self._room, settings.concurrency, self.overflow.topic)
+        self._floods = OverflowRules(self._room, settings.concurrency, self.overflow.topic)
         self._pipeline = pipeline
         self._cancellations = cancellations
         self._settings = settings
@@ -100,7 +100,7 @@ class Intake:
             time_before, cpu_before = now, cpu
             self._wake.set()
 
-    def _take_from(self, source: Source, share: int, calls: list[Delivery]) -> bool:
+    def _take_from(self, source: PartitionBuffer, share: int, calls: list[Delivery]) -> bool:
         """Take on or move the first records of a source, and say whether there were any."""
         room, floods, buffer, taken, moved = self._room, self._floods, source.buffer, 0, 0
         while buffer and taken < share and moved < _MOVED_A_TURN:
@@ -122,7 +122,7 @@ class Intake:
                 self._take_on(source, record, size, calls)
         return bool(taken or moved)
 
-    def _take_on(self, source: Source, record: Record, size: int, calls: list[Delivery]) -> None:
+    def _take_on(self, source: PartitionBuffer, record: Record, size: int, calls: list[Delivery]) -> None:
         offset = record.offset
         if record.topic == self.overflow.topic:
             record = original_of(record)
@@ -146,7 +146,7 @@ class Intake:
             issue = Issue(path="/tenant", message=f"may not be served from {record.topic}")
             raise InvalidRequest([issue], request)
 
-    def _rebalanced(self, lost: set[Source]) -> None:
+    def _rebalanced(self, lost: set[PartitionBuffer]) -> None:
         self._metrics.rebalances.inc()
         for call, place in self.calls.items():
             if place and place[0] in lost:

@@ -7,20 +7,20 @@ from functools import partial
 from typing import Any
 
 from toolfleet.worker.delivery import Abandoned, Delivery
-from toolfleet.worker.intake.admission import Flow, Room
-from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.admission import Admission, Flow
+from toolfleet.worker.intake.buffer import PartitionBuffer
 
 Work = Coroutine[Any, Any, object]
-Place = tuple[Source, int, Flow, int]
+Place = tuple[PartitionBuffer, int, Flow, int]
 """Where a record came from, and the room that it takes: its source, offset, flow and size."""
 
 _LOOK_SECONDS = 0.01
 
 
-class Unfinished:
+class OpenCalls:
     """`made_room` is told whenever a record leaves, and `fail` of any error that a task did not expect."""
 
-    def __init__(self, room: Room, made_room: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
+    def __init__(self, room: Admission, made_room: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
         self.calls: dict[Delivery, Place | None] = {}
         self._unreadable = 0
         self._tasks: set[asyncio.Task[object]] = set()

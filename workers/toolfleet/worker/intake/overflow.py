@@ -8,7 +8,7 @@ import structlog
 from toolfleet.broker import Headers, Record
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.worker.intake.admission import NO_FLOW, Flow
-from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.buffer import PartitionBuffer
 
 log = structlog.get_logger()
 
@@ -49,8 +49,8 @@ def original_of(record: Record) -> Record:
 class Overflow:
     def __init__(self, writer: Writer, topic: str, moved: Callable[[int], None]) -> None:
         self.topic = topic
-        self.unconfirmed: dict[Ack, list[tuple[Source, Record, int]]] = {}
-        self.refused: list[tuple[Source, Record, int]] = []
+        self.unconfirmed: dict[Ack, list[tuple[PartitionBuffer, Record, int]]] = {}
+        self.refused: list[tuple[PartitionBuffer, Record, int]] = []
         """Records that Kafka would not take. They must be served here after all."""
         self._writer = writer
         self._moved = moved
@@ -62,7 +62,7 @@ class Overflow:
     def has_room(self) -> bool:
         return self._records < _UNCONFIRMED_RECORDS and self._bytes < _UNCONFIRMED_BYTES and not self.refused
 
-    def move(self, source: Source, record: Record, size: int) -> None:
+    def move(self, source: PartitionBuffer, record: Record, size: int) -> None:
         """The record's offset is finished once its copy is safe. A crash before that leaves a duplicate at worst."""
         if record.topic == self.topic:
             partition, headers = record.partition, record.headers

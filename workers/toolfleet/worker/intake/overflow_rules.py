@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from toolfleet.worker.intake.admission import NO_FLOW, Flow, Room
-from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.admission import NO_FLOW, Admission, Flow
+from toolfleet.worker.intake.buffer import PartitionBuffer
 
 # How long a partition may keep its last record waiting. Moving a record costs about a fifth of serving a trivial one,
 # which is nothing to a worker that waits on its tools, and slows everybody on one that is short of CPU.
@@ -29,20 +29,20 @@ class _Lap:
     flows: set[Flow] = field(default_factory=set)
 
 
-class Floods:
-    def __init__(self, room: Room, concurrency: int, overflow_topic: str) -> None:
+class OverflowRules:
+    def __init__(self, room: Admission, concurrency: int, overflow_topic: str) -> None:
         self._room = room
         self._little = concurrency / 2
         self._overflow_topic = overflow_topic
-        self._slow: set[Source] = set()
+        self._slow: set[PartitionBuffer] = set()
         self._busy = 0.0
-        self._waits: dict[Source, tuple[float, float]] = {}
-        self._laps: dict[Source, _Lap] = {}
-        self._no_lap_until: dict[Source, tuple[float, int, int]] = {}
+        self._waits: dict[PartitionBuffer, tuple[float, float]] = {}
+        self._laps: dict[PartitionBuffer, _Lap] = {}
+        self._no_lap_until: dict[PartitionBuffer, tuple[float, int, int]] = {}
         self.flooding: set[Flow] = set()
         """All of these flows' new records are moved, so that every worker has an equal part of them."""
 
-    def should_move(self, source: Source, flow: Flow, offset: int, admitted: bool) -> bool:
+    def should_move(self, source: PartitionBuffer, flow: Flow, offset: int, admitted: bool) -> bool:
         if source.partition.topic != self._overflow_topic:
             if flow in self.flooding:
                 return True
@@ -61,7 +61,12 @@ class Floods:
         return True
 
     def review(
-        self, backlogs: Iterable[tuple[Source, int, int]], now: float, seconds: float, busy: float, spare_slots: bool
+        self,
+        backlogs: Iterable[tuple[PartitionBuffer, int, int]],
+        now: float,
+        seconds: float,
+        busy: float,
+        spare_slots: bool,
     ) -> None:
         """Judge the last `seconds`, given each source's end and how many records it got through in them."""
         self._busy = max(busy, (self._busy + busy) / 2)  # one pause for Kafka or Redis does not make a worker idle

@@ -7,7 +7,7 @@ import structlog
 from toolfleet.broker import Partition, Record, Topics
 from toolfleet.broker.group import Commit, Group
 from toolfleet.settings import Settings
-from toolfleet.worker.intake.buffer import Source
+from toolfleet.worker.intake.buffer import PartitionBuffer
 
 log = structlog.get_logger()
 
@@ -17,11 +17,13 @@ _UNTOUCHED = Commit(0, "1:0:")
 class Partitions:
     """`changed` is told the sources that were lost in a rebalance, and `arrived` that records wait."""
 
-    def __init__(self, settings: Settings, changed: Callable[[set[Source]], None], arrived: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Settings, changed: Callable[[set[PartitionBuffer]], None], arrived: Callable[[], None]
+    ) -> None:
         topics = Topics(settings.namespace, settings.tenant_topics)
         self.group = Group(settings, topics.group, topics.for_workers, self)
-        self.owned: dict[Partition, Source] = {}
-        self._orphans: list[Source] = []
+        self.owned: dict[Partition, PartitionBuffer] = {}
+        self._orphans: list[PartitionBuffer] = []
         self._changed = changed
         self._arrived = arrived
         self.closed = False
@@ -30,7 +32,7 @@ class Partitions:
         # If the commit is still ours, nobody has moved on since, and we go on where we were with the calls we hold.
         kept = {p: source for p, source in self.owned.items() if p in commits and commits[p] == source.committed}
         self._changed({source for partition, source in self.owned.items() if partition not in kept})
-        self.owned = {p: kept.get(p) or Source(p, commit) for p, commit in commits.items()}
+        self.owned = {p: kept.get(p) or PartitionBuffer(p, commit) for p, commit in commits.items()}
         for source in self.owned.values():
             self.regulate(source)
         log.info("assigned", partitions=[f"{topic}/{number}" for topic, number in sorted(commits)])
@@ -41,7 +43,7 @@ class Partitions:
         if source.was_truncated(records, position):
             log.warning("a partition was truncated; reading it anew", partition=f"{partition[0]}/{partition[1]}")
             self._orphans.append(source)  # what waits in it is in Kafka no more, so we are its only chance
-            committed, source = source.committed, Source(partition, None)
+            committed, source = source.committed, PartitionBuffer(partition, None)
             self.owned[partition], source.committed = source, committed
         source.add(records, position, end)
         self.regulate(source)
@@ -55,19 +57,19 @@ class Partitions:
         for partition in commits.keys() & self.owned.keys():
             self.owned[partition].committed = commits[partition]
 
-    def waiting(self) -> list[Source]:
+    def waiting(self) -> list[PartitionBuffer]:
         """The sources with records to take on."""
         if self._orphans:
             self._orphans = [source for source in self._orphans if source.buffer]
         return self._orphans + [source for source in self.owned.values() if source.buffer]
 
-    def end(self, source: Source) -> int:
+    def end(self, source: PartitionBuffer) -> int:
         return max(self.group.ends.get(source.partition, 0), source.position)
 
     def backlog(self) -> int:
         return sum(self.end(source) - source.position + len(source.buffer) for source in self.owned.values())
 
-    def regulate(self, source: Source) -> None:
+    def regulate(self, source: PartitionBuffer) -> None:
         if self.owned.get(source.partition) is source:
             self.group.pause(source.partition, self.closed or source.full)
 

@@ -26,7 +26,7 @@ _CUT_BYTES = 16_000  # for a topic that is configured smaller than the limits ne
 
 class Outbox:
     def __init__(self, writer: Writer, settings: Settings, metrics: Metrics, toolbox: Toolbox) -> None:
-        self._secrets_of = toolbox._secrets_of
+        self._secrets_of = toolbox.registry.secrets_of
         self._max_depth = settings.max_depth
         self._writer = writer
         self._topics = Topics(settings.namespace, settings.tenant_topics)
@@ -34,7 +34,7 @@ class Outbox:
         self._metrics = metrics
         self._complained: Rejection | None = None
 
-    def conceal(self, call: Delivery) -> None:
+    def redact(self, call: Delivery) -> None:
         """Keep the call's secrets out of all that is written from here on. It must come before any of a tool's code."""
         if (secrets := self._secrets_of(call.request.tool)) is not None:
             redaction = call.redaction = Redaction(secrets, call.request.arguments, self._max_depth)

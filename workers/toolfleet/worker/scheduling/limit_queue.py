@@ -11,7 +11,7 @@ class _Place:
     asking: int = 0
 
 
-class Line:
+class LimitQueue:
     """Only the calls that it sends ahead ask Redis, so ten thousand waiting cost no more than one.
 
     Tenants take turns, or one's flood would own every tool that has a limit. A turn ends only by getting through.

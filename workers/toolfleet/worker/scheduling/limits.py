@@ -10,7 +10,7 @@ from toolfleet.policy.quotas import Quota
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.scheduling.limit_queue import Line
+from toolfleet.worker.scheduling.limit_queue import LimitQueue
 from toolfleet_contracts.identity import call_key, digest
 
 _ASK_AT_LEAST_EVERY_SECONDS = 0.1  # or the ledger forgets this worker's place among those that wait
@@ -36,7 +36,7 @@ class Limiter:
         self._permits = permits
         self._new_token = new_token
         self._lease_seconds = lease_seconds
-        self._lines: dict[str, Line] = {}
+        self._lines: dict[str, LimitQueue] = {}
         self._held: dict[str, Sequence[Limit]] = {}
         self._outliving: set[asyncio.Future[Outcome]] = set()
 
@@ -76,7 +76,7 @@ class Limiter:
             blocker = limit.line
         return refusal
 
-    async def _await_turn(self, call: Delivery, name: str, *, turned_back: bool) -> Line | None:
+    async def _await_turn(self, call: Delivery, name: str, *, turned_back: bool) -> LimitQueue | None:
         line = self._lines.get(name) or self._ask_again(name, 0)
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         line.join(call.request.tenant, turn, turned_back=turned_back)
@@ -121,12 +121,12 @@ class Limiter:
             if line.idle and line.timer is None:
                 del self._lines[name]
 
-    def _ask_again(self, name: str, seconds: float) -> Line:
+    def _ask_again(self, name: str, seconds: float) -> LimitQueue:
         def ask() -> None:
             line.timer = None
             self._advance(name, 0 if line.asking else 1)
 
-        line = self._lines.setdefault(name, Line())
+        line = self._lines.setdefault(name, LimitQueue())
         if line.timer is None:
             line.timer = asyncio.get_running_loop().call_later(min(seconds, _ASK_AT_LEAST_EVERY_SECONDS), ask)
         return line

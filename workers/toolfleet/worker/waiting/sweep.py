@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import structlog
 
-from toolfleet.ledger.approvals import Debt, Parked
+from toolfleet.ledger.approvals import Parked, PendingReply
 from toolfleet.ledger.store import LedgerDown
 from toolfleet.settings import Settings
 from toolfleet.worker.call.pipeline import Pipeline
@@ -69,7 +69,7 @@ class Sweep:
             await asyncio.gather(*(self._parked.cancel(*cancellation) for cancellation in batch))
             del self._cancellations[: len(batch)]
 
-    def _take(self, debt: Debt) -> None:
+    def _take(self, debt: PendingReply) -> None:
         """What is not taken, or not paid, is offered again after a lease."""
         name = debt.key, debt.member
         if name in self._calls or self._intake.partitions.closed:
@@ -86,7 +86,7 @@ class Sweep:
         self._bytes += len(debt.text)
         self._intake.adopt(call, self._resume(call, debt))
 
-    async def _resume(self, call: Delivery, debt: Debt) -> None:
+    async def _resume(self, call: Delivery, debt: PendingReply) -> None:
         try:
             with suppress(Abandoned, LedgerDown):
                 if await self._pipeline.serve(call):

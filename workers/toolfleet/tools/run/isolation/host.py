@@ -99,7 +99,7 @@ async def _prepare(setup: Setup, stack: AsyncExitStack) -> signature.Parts:
         for module in directions.hooks:
             if module not in (None, "__main__"):
                 importlib.import_module(str(module))
-        if len(toolboxes[0]._all_hooks()) < len(directions.hooks):
+        if len(toolboxes[0].registry.hook_functions()) < len(directions.hooks):
             raise DefinitionError("some hooks of the toolbox are missing there; register them at a module's top level")
         await stack.enter_async_context(toolboxes[0].running())
     return parts

@@ -28,7 +28,7 @@ class SubprocessError(Exception):
 
 
 @dataclass(slots=True, eq=False)
-class Errand:
+class SubprocessCall:
     call: Call
     done: Callable[[Ending], None]
     process: Process | None = None
@@ -44,9 +44,9 @@ class Pool:
         self._directions = tool.origin.directions()
         self._lives: set[asyncio.Task[None]] = set()
         self._starting: set[asyncio.Future[str | None]] = set()
-        self._serving: dict[Process, Errand | None] = {}  # None while idle
+        self._serving: dict[Process, SubprocessCall | None] = {}  # None while idle
         self._processes: set[Process] = set()
-        self._waiting: dict[Errand, None] = {}  # oldest first
+        self._waiting: dict[SubprocessCall, None] = {}  # oldest first
         self._retired = False
 
     @property
@@ -59,17 +59,17 @@ class Pool:
         reasons = await asyncio.gather(*map(asyncio.shield, self._starting))
         return next(filter(None, reasons), None)
 
-    def submit(self, errand: Errand) -> None:
-        self._waiting[errand] = None
+    def submit(self, job: SubprocessCall) -> None:
+        self._waiting[job] = None
         self._fill()
         self._dispatch()
 
-    def abandon(self, errand: Errand) -> bool:
-        """Withdraw an errand, or kill its process. True means that it may have started, and `done` will follow."""
-        if errand.process is None:
-            self._waiting.pop(errand, None)
+    def abandon(self, job: SubprocessCall) -> bool:
+        """Withdraw a call, or kill its process. True means that it may have started, and `done` will follow."""
+        if job.process is None:
+            self._waiting.pop(job, None)
             return False
-        errand.process.kill()
+        job.process.kill()
         return True
 
     def retire(self) -> None:
@@ -95,20 +95,20 @@ class Pool:
             self._lives.add(loop.create_task(self._live(ready), context=contextvars.Context()))
 
     def _dispatch(self) -> None:
-        for process in [process for process, errand in self._serving.items() if not errand and not process.killed]:
+        for process in [process for process, job in self._serving.items() if not job and not process.killed]:
             if self._waiting:
-                errand = self._serving[process] = next(iter(self._waiting))
-                del self._waiting[errand]
-                errand.process = process
-                process.send(errand.call)
+                job = self._serving[process] = next(iter(self._waiting))
+                del self._waiting[job]
+                job.process = process
+                process.send(job.call)
             elif self._retired:
                 del self._serving[process]
                 process.dismiss()
                 asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, process.kill)
         while self._waiting and not self._lives:
-            errand = next(iter(self._waiting))
-            del self._waiting[errand]
-            errand.done(not_started(REPLACED if self._retired else NO_PROCESS))
+            job = next(iter(self._waiting))
+            del self._waiting[job]
+            job.done(not_started(REPLACED if self._retired else NO_PROCESS))
 
     async def _live(self, ready: "asyncio.Future[str | None]") -> None:
         """One process, from its start to the death of its last descendant."""
@@ -162,30 +162,30 @@ class Pool:
         self._serving[process] = None
         self._dispatch()
         while (message := await process.receive()) is not None:
-            errand, used = self._serving[process], True
-            assert errand is not None
+            job, used = self._serving[process], True
+            assert job is not None
             if isinstance(message, Started):
-                errand.started = True
+                job.started = True
                 continue
             assert isinstance(message, Outcome | Failed)
             if isinstance(message, Failed) and message.spent:
                 process.kill()
             self._serving[process] = None
-            errand.done(_ending_of(message))
+            job.done(_ending_of(message))
             self._dispatch()
         dismissed, wanted = process not in self._serving, process.killed
-        errand = self._serving.pop(process, None)
+        job = self._serving.pop(process, None)
         how = await process.gone()  # before the answer, so that no descendant goes on working behind it
         if not dismissed and not wanted:
-            call = {"tenant": errand.call.ctx.tenant, "id": errand.call.ctx.id} if errand else {}
+            call = {"tenant": job.call.ctx.tenant, "id": job.call.ctx.id} if job else {}
             log.error("a tool's subprocess died", tool=self._tool.name, **call, how=how)
-        if errand is None:
+        if job is None:
             return used
-        if errand.started or errand.resent or errand.call.ctx.cancelled:
-            errand.done(Crashed(errand.started, how))
+        if job.started or job.resent or job.call.ctx.cancelled:
+            job.done(Crashed(job.started, how))
         else:  # it died while idle, and we had not noticed yet
-            errand.process, errand.resent = None, True
-            self._waiting = {errand: None, **self._waiting}
+            job.process, job.resent = None, True
+            self._waiting = {job: None, **self._waiting}
         return True
 
 

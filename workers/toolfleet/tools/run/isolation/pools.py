@@ -9,7 +9,7 @@ import structlog
 from toolfleet.errors import SetupError
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.run.isolation.pool import NO_PROCESS, REPLACED, Errand, Pool, not_started
+from toolfleet.tools.run.isolation.pool import NO_PROCESS, REPLACED, Pool, SubprocessCall, not_started
 
 log = structlog.get_logger()
 
@@ -31,20 +31,20 @@ class Pools:
             if reason is not None:
                 raise SetupError(f"tool {tool.name!r}: its subprocess could not start: {reason}")
 
-    def submit(self, tool: Tool, errand: Errand) -> None:
+    def submit(self, tool: Tool, job: SubprocessCall) -> None:
         if tool in self._retired and tool not in self._pools:
-            errand.done(not_started(REPLACED))
+            job.done(not_started(REPLACED))
             return
         try:
             pool = self._pool(tool)
         except DefinitionError as error:
             log.error("a tool's subprocess could not start", tool=tool.name, reason=str(error))
-            errand.done(not_started(NO_PROCESS))
+            job.done(not_started(NO_PROCESS))
         else:
-            pool.submit(errand)
+            pool.submit(job)
 
-    def abandon(self, tool: Tool, errand: Errand) -> bool:
-        return self._pools[tool].abandon(errand)
+    def abandon(self, tool: Tool, job: SubprocessCall) -> bool:
+        return self._pools[tool].abandon(job)
 
     def retire(self, tool: Tool) -> None:
         self._retired.add(tool)

@@ -1,6 +1,6 @@
 import asyncio
 
-from toolfleet.worker.scheduling.limit_queue import Line
+from toolfleet.worker.scheduling.limit_queue import LimitQueue
 
 
 def join(line, tenant, turned_back=False):
@@ -10,7 +10,7 @@ def join(line, tenant, turned_back=False):
 
 
 async def test_a_tenant_keeps_its_turn_until_it_gets_through():
-    line = Line()
+    line = LimitQueue()
     quiet, loud = join(line, "quiet"), [join(line, "loud") for _ in range(3)]
     line.send_ahead(2)
     assert [turn.done() for turn in (quiet, *loud)] == [True, True, False, False]
@@ -26,7 +26,7 @@ async def test_a_tenant_keeps_its_turn_until_it_gets_through():
 
 
 async def test_calls_that_left_are_passed_over_and_forgotten():
-    line = Line()
+    line = LimitQueue()
     join(line, "a").set_result(False)
     join(line, "b").set_result(False)
     line.send_ahead(1)
@@ -34,7 +34,7 @@ async def test_calls_that_left_are_passed_over_and_forgotten():
 
 
 async def test_a_tenant_whose_call_waits_for_a_slot_does_not_keep_the_others_from_asking():
-    line = Line()
+    line = LimitQueue()
     loud, quiet = [join(line, "loud") for _ in range(2)], join(line, "quiet")
     line.send_another_tenant()
     assert not any(turn.done() for turn in (*loud, quiet))

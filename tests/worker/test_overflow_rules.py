@@ -3,9 +3,9 @@ from itertools import pairwise
 import pytest
 
 from toolfleet.broker import Partition, Record
-from toolfleet.worker.intake.admission import Room
-from toolfleet.worker.intake.buffer import Source
-from toolfleet.worker.intake.overflow_rules import Floods
+from toolfleet.worker.intake.admission import Admission
+from toolfleet.worker.intake.buffer import PartitionBuffer
+from toolfleet.worker.intake.overflow_rules import OverflowRules
 
 LOUD, QUIET = ("loud", "tool"), ("quiet", "tool")
 LOOK = 0.2
@@ -13,10 +13,10 @@ LOOK = 0.2
 
 @pytest.fixture
 def floods():
-    room = Room(100, 1_000_000)
+    room = Admission(100, 1_000_000)
     for _ in range(700):
         room.add(LOUD, 0)
-    return Floods(room, 100, "overflow")
+    return OverflowRules(room, 100, "overflow")
 
 
 def waiting_at(source, offset):
@@ -29,7 +29,7 @@ def waiting_at(source, offset):
     ("busy", "backlog", "moves"), [(0.1, 400, False), (0.1, 600, True), (0.9, 9000, False), (0.9, 11_000, True)]
 )
 def test_a_flood_moves_when_its_backlog_outlasts_a_patience_that_is_longer_without_cpu(floods, busy, backlog, moves):
-    source = waiting_at(Source(Partition("calls", 0), None), 0)
+    source = waiting_at(PartitionBuffer(Partition("calls", 0), None), 0)
     for look in range(20):  # at 1,000 records a second
         floods.review([(source, backlog, 200)], look * LOOK, LOOK, busy, spare_slots=False)
 
@@ -39,7 +39,7 @@ def test_a_flood_moves_when_its_backlog_outlasts_a_patience_that_is_longer_witho
 
 def rests(floods, served):
     """The seconds between passes over an overflow partition of 1,000 records, of which so many can run each time."""
-    source, head, now, began = Source(Partition("overflow", 0), None), 0, 0, []
+    source, head, now, began = PartitionBuffer(Partition("overflow", 0), None), 0, 0, []
     while len(began) < 9:
         now += LOOK
         floods.review([(waiting_at(source, head), head + 1000, 0)], now, LOOK, 0.1, spare_slots=True)
