@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+from aiokafka.protocol.group import LeaveGroupRequest
 
 from toolfleet.broker import connection
 from toolfleet.broker.polling import Poller
@@ -42,7 +43,7 @@ class Member(Protocol):
 
 
 class Group:
-    """Stays in the group until cancelled. A consumer that fails or stalls is replaced by a new one."""
+    """Stays in the group until it leaves or is cancelled. A consumer that fails or stalls is replaced by a new one."""
 
     def __init__(self, settings: Settings, name: str, topics: list[str], member: Member) -> None:
         self._settings = settings
@@ -56,11 +57,36 @@ class Group:
         self._committing = asyncio.Lock()
         self._stored: set[Partition] = set()
         self._offsets_gone = False
+        self._membership: asyncio.Task[None] | None = None
+        self._left = False
         self.ends: dict[Partition, int] = {}
         self.joined = asyncio.Event()
         self.reachable = True
 
     async def run(self) -> None:
+        """Returns only after `leave`."""
+        if self._left:
+            return
+        self._membership = asyncio.create_task(self._stay_member())
+        try:
+            await self._membership
+        except asyncio.CancelledError:
+            if not self._left or ((task := asyncio.current_task()) and task.cancelling()):
+                raise
+
+    async def leave(self) -> None:
+        """Commit, then leave for good, so that the others take the partitions at once. Takes bounded time."""
+        if not self._left:
+            self._left = True
+            try:
+                await self.commit()
+            finally:
+                if self._membership:
+                    self._membership.cancel()
+        if self._membership:
+            await asyncio.wait([self._membership])
+
+    async def _stay_member(self) -> None:
         try:
             while True:
                 try:
@@ -70,10 +96,10 @@ class Group:
                     raise SetupError(f"Kafka refuses this worker: {cause!r}; grant it the workers' ACLs") from None
                 except* _PASSING as failures:
                     log.warning("joining the group anew", cause=repr(failures.exceptions[0]))
-                await self._leave()
+                await self._disconnect()
                 await asyncio.sleep(0.5)
         finally:
-            await self._leave()
+            await self._disconnect()
 
     async def _be_member(self) -> None:
         session = max(self._settings.lease_seconds, _SHORTEST_SESSION_SECONDS)
@@ -96,12 +122,18 @@ class Group:
                         end = self.ends[partition] = max(self._consumer.highwater(partition) or 0, position)
                         self._member.received(partition, records, position, end)
 
-    async def _leave(self) -> None:
+    async def _disconnect(self) -> None:
         self._forget_assignment()
         self.joined.clear()
         if consumer := self._consumer:
             self._consumer = None
-            await connection.stop(consumer)
+            try:
+                async with asyncio.timeout(_REQUEST_SECONDS):
+                    await _leave_group(consumer)
+            except connection.FAILURES as error:
+                log.warning("cannot tell Kafka that this worker leaves the group", cause=type(error).__name__)
+            finally:
+                await connection.stop(consumer)
 
     def _forget_assignment(self) -> None:
         self._poller.positions.clear()
@@ -143,6 +175,8 @@ class Group:
 
     async def commit(self) -> None:
         """Commit what there is to commit. A failure costs only repeated deliveries, so it is logged and no more."""
+        if not self._poller.positions:
+            return
         try:
             async with asyncio.timeout(_REQUEST_SECONDS), self._committing:
                 commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
@@ -202,6 +236,20 @@ class Group:
         elif self.reachable and not reachable:
             log.warning("Kafka does not answer", kafka=self._settings.kafka)
         self.reachable = reachable
+
+
+async def _leave_group(consumer: Any) -> None:
+    """The consumer's own stop() first sits out a rebalance, which takes as long as the slowest member."""
+    if (coordinator := consumer._coordinator) is None:
+        return
+    coordinator._coordination_task.cancel()  # first, or it would join again
+    member_id = coordinator.member_id
+    coordinator.reset_generation()
+    if member_id:
+        await coordinator.ensure_coordinator_known()
+        # Not on the coordinator's connection, where it would queue behind an unanswered JoinGroup.
+        await consumer._client.send(coordinator.coordinator_id, LeaveGroupRequest(coordinator.group_id, member_id))
+    await asyncio.wait([coordinator._coordination_task])
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
