@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, get_args, get_type_hints
 
 import typer.main
+from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel
 
 import toolfleet_contracts as contracts
@@ -87,8 +88,9 @@ def _commands(command: Any, words: list[str]) -> Iterator[str]:
 
 
 def _metrics() -> Iterator[str]:
-    for registry in (Metrics().registry, SupervisorMetrics()._registry):
-        for family in registry.collect():
+    supervisors = text_string_to_metric_families(SupervisorMetrics().merged({}).decode())
+    for family in (*Metrics().registry.collect(), *supervisors):
+        if not family.name.endswith("_created"):  # the text format gives a counter's start a family of its own
             yield family.name.removeprefix("toolfleet_") + ("_total" if family.type == "counter" else "")
 
 

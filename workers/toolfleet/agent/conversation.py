@@ -3,7 +3,7 @@
 import secrets
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolfleet.agent.actions import Action, Status
 from toolfleet_contracts.words import Name
@@ -36,5 +36,3 @@ class Conversation(BaseModel):
     held: dict[str, Held] = Field({}, repr=False)
     shown: dict[str, Status] = Field({}, repr=False)
     """For each call that `messages` tell of, the status that they give it."""
-
-    _running: bool = PrivateAttr(False)

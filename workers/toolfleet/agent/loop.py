@@ -3,13 +3,13 @@
 import asyncio
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolfleet.agent.actions import UNSETTLED, Action, for_model
 from toolfleet.agent.conversation import Conversation
 from toolfleet.agent.memory import Memory
-from toolfleet.agent.models import Answer, Model, said
+from toolfleet.agent.models import Answer, Message, Model, said
 from toolfleet.agent.repeats import Plan, Repeats
 from toolfleet.agent.result import Account, AgentError, AgentResult
 from toolfleet.agent.turns import answers, identify
@@ -35,6 +35,18 @@ _STANDING = {"pending": "pending_approval", "denied": "denied", "failed": "faile
 _RECALL_LIMIT = 5
 _LONGEST_USER_REQUEST = 2000
 
+_answering: set[int] = set()  # The `id()` of each conversation that some agent is running.
+
+
+@dataclass(frozen=True, slots=True)
+class _AgentSetup:
+    client: Client
+    model: Model
+    memory: Memory | None
+    system: Message
+    max_steps: int
+    retention_seconds: float
+
 
 class Agent:
     """A model with the fleet's tools. One agent serves any number of conversations at once.
@@ -56,12 +68,10 @@ class Agent:
             raise TypeError("an agent needs a Client, and an OpenAIModel or an AnthropicModel")
         if max_steps < 2:
             raise ValueError(f"max_steps must be at least 2, one to call tools and one to explain, not {max_steps}")
-        self._client = client
-        self._model = model
-        self._memory = memory
-        self._system = {"role": "system", "content": f"{instructions}\n\n{_RULES}".lstrip()}
-        self._max_steps = max_steps
-        self._retention_seconds = client._settings.retention_seconds if retention_seconds is None else retention_seconds
+        system = {"role": "system", "content": f"{instructions}\n\n{_RULES}".lstrip()}
+        if retention_seconds is None:
+            retention_seconds = client.caller_defaults.retention_seconds
+        self._setup = _AgentSetup(client, model, memory, system, max_steps, retention_seconds)
 
     async def run(
         self,
@@ -74,12 +84,14 @@ class Agent:
         """Answer one message of the user's. Raises AgentError if the model, the fleet or the memory fails."""
         if not message.strip():
             raise ValueError("the message is blank")
-        if conversation.provider not in (None, self._model.provider):
+        provider = self._setup.model.provider
+        if conversation.provider not in (None, provider):
             raise ValueError(f"this conversation is in the format of {conversation.provider}; start a new one")
-        if conversation._running:
+        if id(conversation) in _answering:
             raise RuntimeError("this conversation is still answering another message")
-        conversation.provider, conversation._running = self._model.provider, True
-        run = _Run(self, conversation, clean(message, len(message)), allow_writes, context)
+        conversation.provider = provider
+        run = _AgentRun(self._setup, conversation, clean(message, len(message)), allow_writes, context)
+        _answering.add(id(conversation))
         try:
             await run.converse()
         except Exception as error:
@@ -89,15 +101,20 @@ class Agent:
                 cancelled.add_note(notice)
             raise
         finally:
-            conversation._running = False
+            _answering.remove(id(conversation))
         return run.account.result()
 
 
-class _Run:
+class _AgentRun:
     def __init__(
-        self, agent: Agent, conversation: Conversation, text: str, allow_writes: bool, context: Mapping[str, Any] | None
+        self,
+        setup: _AgentSetup,
+        conversation: Conversation,
+        text: str,
+        allow_writes: bool,
+        context: Mapping[str, Any] | None,
     ) -> None:
-        self._agent = agent
+        self._setup = setup
         self._conversation = conversation
         self._text = text
         self._scope = conversation.tenant, conversation.user_id
@@ -123,26 +140,26 @@ class _Run:
             raise
 
     async def _steps(self) -> None:
-        agent, messages = self._agent, self._conversation.messages
-        tools = await agent._client.tools(**(self._who | self._rights))
-        offered = definitions(agent._model.provider, tools)
+        setup, messages = self._setup, self._conversation.messages
+        tools = await setup.client.tools(**(self._who | self._rights))
+        offered = definitions(setup.model.provider, tools)
         await self._open(tools)
         while True:
             self.account.steps += 1
-            if last := self.account.steps == agent._max_steps:
+            if last := self.account.steps == setup.max_steps:
                 self.account.endings.append(
                     f"The limit of {self.account.steps} steps was reached, so the work may be unfinished."
                 )
                 messages.append({"role": "user", "content": _LAST_STEP})
-            answer = await agent._model._ask([agent._system, *messages], offered, may_call=not last)
+            answer = await setup.model.fetch_answer([setup.system, *messages], offered, may_call=not last)
             if last or answer.flaw or not answer.calls:
                 return self._close(answer)
             await self._act(answer)
 
     async def _open(self, tools: list[ToolDescriptor]) -> None:
         """Add the user's message, after whatever the model has not yet been told of earlier calls."""
-        conversation, memory = self._conversation, self._agent._memory
-        self._repeats = Repeats(conversation.held, tools, self._agent._retention_seconds)
+        conversation, memory = self._conversation, self._setup.memory
+        self._repeats = Repeats(conversation.held, tools, self._setup.retention_seconds)
         recalled: list[Action] = []
         if memory is not None:
             # Memory lags behind the conversation if it failed just after a call.
@@ -151,7 +168,7 @@ class _Run:
             recalled = await memory.recall(*self._scope, self._text, _RECALL_LIMIT)
         for plan in self._repeats.inquiries():
             rights: CallOptions = {"allow_writes": plan.request["allow_writes"], "context": plan.request["context"]}
-            (reply,) = await answers(self._agent._client, [plan.call], self._who | rights)
+            (reply,) = await answers(self._setup.client, [plan.call], self._who | rights)
             action = self._conclude(plan, reply)[0]
             self._repeats.note(plan, action)
             if action.status != "pending":
@@ -181,7 +198,7 @@ class _Run:
         for plan in sending:
             self._record(plan, plan.action)
         self._has_sent = True
-        arrived = iter(await answers(self._agent._client, [plan.call for plan in sending], options))
+        arrived = iter(await answers(self._setup.client, [plan.call for plan in sending], options))
         replies, outcomes, repeats = [], [], []
         for plan in plans:
             action, reply = self._conclude(plan, next(arrived) if plan.send else None)
@@ -192,7 +209,7 @@ class _Run:
                 self.account.earlier.add(action.id)
                 self.account.repeated.add(action.id)
                 repeats.append(action)
-        provider = self._agent._model.provider
+        provider = self._setup.model.provider
         # Together, since the APIs refuse a conversation in which a call has no result.
         self._conversation.messages.extend([answer.message, *result_messages(provider, answer.calls, replies)])
         self._conversation.shown |= {action.id: action.status for action in outcomes}
@@ -230,8 +247,8 @@ class _Run:
         self._conversation.shown |= {action.id: action.status for action in actions}
 
     async def _remember(self, actions: Sequence[Action]) -> None:
-        if actions and self._agent._memory is not None:
-            await self._agent._memory.store(*self._scope, actions)
+        if actions and self._setup.memory is not None:
+            await self._setup.memory.store(*self._scope, actions)
 
     def _close(self, answer: Answer) -> None:
         self.account.reply = answer.text

@@ -73,9 +73,9 @@ class Model(ABC):
             await self._client.close()
 
     async def __call__(self, messages: Sequence[Message]) -> str:
-        return (await self._ask(messages)).text
+        return (await self.fetch_answer(messages)).text
 
-    async def _ask(
+    async def fetch_answer(
         self, messages: Sequence[Message], tools: Sequence[Message] = (), *, may_call: bool = True
     ) -> Answer:
         who = f"{self.name} at {self._client.base_url.copy_with(userinfo=b'', query=None)}"

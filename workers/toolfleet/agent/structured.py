@@ -105,7 +105,7 @@ def _correction(issues: list[Issue]) -> Message:
 
 async def _generate(model: Generate, messages: list[Message]) -> tuple[str, str | None]:
     if isinstance(model, Model):
-        answer = await model._ask(messages)
+        answer = await model.fetch_answer(messages)
         return answer.text, answer.flaw
     output = await model(list(messages))
     if not isinstance(output, str):

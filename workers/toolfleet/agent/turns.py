@@ -117,11 +117,10 @@ def _despite(
 
 def _stand_in(call: ToolCall, client: Client | BlockingClient, options: CallOptions, error: str, detail: str) -> Reply:
     assert call.id is not None
-    own = (client._client if isinstance(client, BlockingClient) else client)._tenant
     return Reply(
         id=call.id,
         request_id=call.id,
-        tenant=options.get("tenant") or own or "",
+        tenant=options.get("tenant") or client.caller_defaults.tenant or "",
         tool=call.tool,
         call_id=call.call_id,
         final=error != "in_progress",

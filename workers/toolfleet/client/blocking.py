@@ -35,6 +35,7 @@ class BlockingClient:
         self, tenant: str | None = None, *, timeout: float = 60, reply_to: str | None = None, **settings: Any
     ) -> None:
         self._client = Client(tenant, timeout=timeout, reply_to=reply_to, **settings)
+        self.caller_defaults = self._client.caller_defaults
         self._loop: asyncio.AbstractEventLoop | None = None
 
     call = _blocking(Client.call)

@@ -52,6 +52,14 @@ class _Pending:
         return self.reply.result() if answered else None
 
 
+@dataclass(frozen=True, slots=True)
+class CallerDefaults:
+    """What the agent's side takes from a client, where its caller gives no value."""
+
+    tenant: str | None
+    retention_seconds: float
+
+
 class Client:
     """Use as `async with Client(tenant="acme") as client`. Further keywords are settings, such as `kafka`.
 
@@ -64,6 +72,7 @@ class Client:
         self._tenant = tenant
         self._timeout = timeout
         self._settings = load_settings(**settings)
+        self.caller_defaults = CallerDefaults(tenant, self._settings.retention_seconds)
         self._topics = Topics(self._settings.namespace, self._settings.tenant_topics)
         self._lane = self._topics.lane_of(tenant)
         self._reply_to = reply_to or self._lane.replies

@@ -30,31 +30,44 @@ class Adapter(Generic[Run]):
 
         Without `pause`, a call that needs approval does not stop the run: the model reads that it waits.
         """
+        self.fleet_bridge = Bridge(client, per_run, pause, options)
+
+
+class Bridge(Generic[Run]):
+    """An adapter's way to the fleet. It is an object apart, since users and frameworks name the adapters' methods."""
+
+    def __init__(
+        self,
+        client: Client | BlockingClient,
+        per_run: Callable[[Run], CallOptions] | None,
+        pause: bool,
+        fixed: CallOptions,
+    ) -> None:
         self._client = client
         self._per_run = per_run
         self._pause = pause
-        self._fixed = options
+        self._fixed = fixed
 
-    def _options(self, run: Run) -> CallOptions:
+    def options(self, run: Run) -> CallOptions:
         return self._fixed | self._per_run(run) if self._per_run else self._fixed
 
-    def _pauses_for(self, reply: Reply) -> bool:
+    def pauses_for(self, reply: Reply) -> bool:
         return self._pause and reply.error == "pending_approval"
 
-    async def _list(self, options: CallOptions) -> list[ToolDescriptor]:
+    async def list_tools(self, options: CallOptions) -> list[ToolDescriptor]:
         if isinstance(self._client, BlockingClient):
             return await asyncio.to_thread(self._client.tools, **options)
         return await self._client.tools(**options)
 
-    async def _send(self, call: ToolCall, options: CallOptions, position: int = 0) -> Reply:
+    async def send(self, call: ToolCall, options: CallOptions, position: int = 0) -> Reply:
         if isinstance(self._client, BlockingClient):
-            return await asyncio.to_thread(self._send_blocking, call, options, position)
+            return await asyncio.to_thread(self.send_blocking, call, options, position)
         return (await answers(self._client, [identify(call, position, options)], options))[0]
 
-    def _send_blocking(self, call: ToolCall, options: CallOptions, position: int) -> Reply:
-        return answers_blocking(self._blocking(), [identify(call, position, options)], options)[0]
+    def send_blocking(self, call: ToolCall, options: CallOptions, position: int) -> Reply:
+        return answers_blocking(self.blocking_client(), [identify(call, position, options)], options)[0]
 
-    def _blocking(self) -> BlockingClient:
+    def blocking_client(self) -> BlockingClient:
         if not isinstance(self._client, BlockingClient):
             raise UsageError("this run is not async, so it needs a BlockingClient in place of the Client")
         return self._client

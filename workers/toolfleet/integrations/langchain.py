@@ -27,40 +27,40 @@ class FleetMiddleware(Adapter[Any], AgentMiddleware[Any, Any]):
     """
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], T]) -> T:
-        return handler(_offer(request, self._blocking().tools(**self._listing(request))))
+        return handler(_offer(request, self.fleet_bridge.blocking_client().tools(**self._listing(request))))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[T]]
     ) -> T:
-        return await handler(_offer(request, await self._list(self._listing(request))))
+        return await handler(_offer(request, await self.fleet_bridge.list_tools(self._listing(request))))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]) -> T | ToolMessage:
         if request.tool is not None:
             return handler(request)
-        return self._result(request, self._send_blocking(*self._call(request)))
+        return self._result(request, self.fleet_bridge.send_blocking(*self._call(request)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]
     ) -> T | ToolMessage:
         if request.tool is not None:
             return await handler(request)
-        return self._result(request, await self._send(*self._call(request)))
+        return self._result(request, await self.fleet_bridge.send(*self._call(request)))
 
     def _listing(self, request: ModelRequest[Any]) -> CallOptions:
         thread = field(request.runtime.execution_info, "thread_id")
-        return at_step(self._options(request.runtime.context), thread and str(thread), None)
+        return at_step(self.fleet_bridge.options(request.runtime.context), thread and str(thread), None)
 
     def _call(self, request: ToolCallRequest) -> tuple[ToolCall, CallOptions, int]:
         asked, task = request.tool_call, request.runtime.execution_info
         assert task is not None
         step, position = _origin(request) or (task.task_id, 0)
-        options = at_step(self._options(request.runtime.context), str(task.thread_id or task.task_id), step)
+        options = at_step(self.fleet_bridge.options(request.runtime.context), str(task.thread_id or task.task_id), step)
         return ToolCall(asked["name"], asked["args"], call_id=asked["id"]), options, position
 
     def _result(self, request: ToolCallRequest, reply: Reply) -> ToolMessage:
         # A resume runs this task from its start, so the fleet has just been asked again. `interrupt` returns once for
         # each earlier resume and then raises: no value that it returns is a decision.
-        while self._pauses_for(reply):
+        while self.fleet_bridge.pauses_for(reply):
             interrupt(waiting(reply))
         shown = Shown.of(reply)
         images = [{"type": "image", "base64": image.data, "mime_type": image.media_type} for image in shown.images]

@@ -46,45 +46,56 @@ class FleetAgent(Agent[Context]):
 
     def __post_init__(self) -> None:
         super().__post_init__()  # type: ignore[no-untyped-call]
-        self._offered: set[str] = set()
-        self._offers: WeakKeyDictionary[RunContextWrapper[Any], dict[str, _Offer]] = WeakKeyDictionary()
+        self.fleet_offers = _Offers()
         self.hooks = _Hooks(self.hooks.own if isinstance(self.hooks, _Hooks) else self.hooks)
 
     async def get_system_prompt(self, run_context: RunContextWrapper[Context]) -> str:
         return f"{await super().get_system_prompt(run_context) or ''}\n\n{UNTRUSTED_NOTICE}".lstrip()
 
     async def get_all_tools(self, run_context: RunContextWrapper[Context]) -> list[Tool]:
-        options = self.fleet._options(run_context.context)
+        options = self.fleet.fleet_bridge.options(run_context.context)
         if not options.get("session_id") or options.get("turn") is None:
             raise UsageError("give FleetTools a session_id and a turn: they keep a resumed run from repeating a call")
-        own, tools = await super().get_all_tools(run_context), await self.fleet._list(options)
+        own, tools = await super().get_all_tools(run_context), await self.fleet.fleet_bridge.list_tools(options)
         refuse_twins(tools, [tool.name for tool in own])
-        offers = self._offers[run_context] = {tool.name: _Offer(self, tool) for tool in tools}
-        self._offered.update(offers)
+        offers = self.fleet_offers.by_run[run_context] = {tool.name: _Offer(self, tool) for tool in tools}
+        self.fleet_offers.names.update(offers)
         return [*own, *(offer.tool for offer in offers.values())]
-
-    async def _ask(self, run: RunContextWrapper[Any], tool: str, arguments: dict[str, Any], call_id: str) -> Reply:
-        # The SDK holds call ids unique within a run, but an agent that serves as a tool has a run of its own.
-        options = at_step(self.fleet._options(run.context), None, self.name)
-        return await self.fleet._send(ToolCall(tool, as_sent(arguments), call_id=call_id), options)
 
 
 async def collect_decisions(state: RunState[Any, Any]) -> list[Reply]:
     """Ask the fleet about a paused run's calls, and let those that have ended go on. Returns the others' replies."""
-    context = state._context
+    context = state._context  # the SDK has no public way to a stored run's context
     assert context is not None
 
     async def collect(item: ToolApprovalItem) -> Reply | None:
         agent, name = item.agent, item.name or ""
-        if not isinstance(agent, FleetAgent) or name not in agent._offered or item.call_id is None:
+        if not isinstance(agent, FleetAgent) or name not in agent.fleet_offers.names or item.call_id is None:
             return None
-        reply = await agent._ask(context, name, as_object(item.arguments or ""), item.call_id)
+        reply = await _ask(agent, context, name, as_object(item.arguments or ""), item.call_id)
         if not reply.final:
             return reply
         state.approve(item)  # a denied call too: this only lets the model read how it ended
         return None
 
     return [reply for reply in await asyncio.gather(*map(collect, state.get_interruptions())) if reply]
+
+
+async def _ask(
+    agent: FleetAgent[Any], run: RunContextWrapper[Any], tool: str, arguments: dict[str, Any], call_id: str
+) -> Reply:
+    bridge = agent.fleet.fleet_bridge
+    # The SDK holds call ids unique within a run, but an agent that serves as a tool has a run of its own.
+    options = at_step(bridge.options(run.context), None, agent.name)
+    return await bridge.send(ToolCall(tool, as_sent(arguments), call_id=call_id), options)
+
+
+class _Offers:
+    """The fleet's tools that one agent has offered its model: in any run, and in the latest turn of each."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.by_run: WeakKeyDictionary[RunContextWrapper[Any], dict[str, _Offer]] = WeakKeyDictionary()
 
 
 class _Offer:
@@ -113,15 +124,15 @@ class _Offer:
             self.tool.needs_approval = any(waits)
 
     async def _waits(self, run: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-        reply = await self._agent._ask(run, self.tool.name, arguments, call_id)
-        if self._agent.fleet._pauses_for(reply):
+        reply = await _ask(self._agent, run, self.tool.name, arguments, call_id)
+        if self._agent.fleet.fleet_bridge.pauses_for(reply):
             return True
         self._replies[call_id] = reply
         return False
 
     async def _invoke(self, run: ToolContext[Any], text: str) -> Any:
         reply = self._replies.pop(run.tool_call_id, None)
-        shown = Shown.of(reply or await self._agent._ask(run, self.tool.name, as_object(text), run.tool_call_id))
+        shown = Shown.of(reply or await _ask(self._agent, run, self.tool.name, as_object(text), run.tool_call_id))
         images = [ToolOutputImage(image_url=data_url(image)) for image in shown.images]
         return [ToolOutputText(text=shown.text), *images] if images else shown.text
 
@@ -138,7 +149,7 @@ class _Hooks(AgentHooks[Any]):
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
         if self.own:
             await self.own.on_llm_end(context, agent, response)
-        offers = agent._offers.get(context, {}) if isinstance(agent, FleetAgent) else {}
+        offers = agent.fleet_offers.by_run.get(context, {}) if isinstance(agent, FleetAgent) else {}
         calls = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
         called = offers.keys() & {call.name for call in calls}
         await asyncio.gather(*(offers[n].look_ahead(context, [c for c in calls if c.name == n]) for n in called))

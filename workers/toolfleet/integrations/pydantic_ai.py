@@ -26,13 +26,15 @@ class FleetToolset(Adapter[RunContext[Any]], AbstractToolset[Any]):
         return UNTRUSTED_NOTICE
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        return {tool.name: self._tool(tool) for tool in await self._list(self._options_now(ctx))}
+        return {tool.name: self._tool(tool) for tool in await self.fleet_bridge.list_tools(self._options_now(ctx))}
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        reply = await self._send(ToolCall(name, as_sent(tool_args), call_id=ctx.tool_call_id), self._options_now(ctx))
-        if self._pauses_for(reply):
+        reply = await self.fleet_bridge.send(
+            ToolCall(name, as_sent(tool_args), call_id=ctx.tool_call_id), self._options_now(ctx)
+        )
+        if self.fleet_bridge.pauses_for(reply):
             # Not CallDeferred: the application would then hand the model a result, and could forget to wrap it.
             raise ApprovalRequired(waiting(reply))
         shown = Shown.of(reply)
@@ -44,7 +46,9 @@ class FleetToolset(Adapter[RunContext[Any]], AbstractToolset[Any]):
     def _options_now(self, ctx: RunContext[Any]) -> CallOptions:
         # A resume is a new run, so neither run_id nor run_step would name the same turn again.
         responses = sum(isinstance(message, ModelResponse) for message in ctx.messages)
-        return at_step(CallOptions(user_id=ctx.user_id) | self._options(ctx), ctx.conversation_id, responses)
+        return at_step(
+            CallOptions(user_id=ctx.user_id) | self.fleet_bridge.options(ctx), ctx.conversation_id, responses
+        )
 
     def _tool(self, tool: ToolDescriptor) -> ToolsetTool[Any]:
         # Strict mode is left to the framework, which knows the model: ours is OpenAI's alone.
