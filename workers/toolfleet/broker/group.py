@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import structlog
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
-from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from toolfleet.broker import connection
+from toolfleet.broker.internals import coordinator
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
@@ -129,7 +129,7 @@ class Group:
             self._consumer = None
             try:
                 async with asyncio.timeout(_REQUEST_SECONDS):
-                    await _leave_group(consumer)
+                    await coordinator.leave_group(consumer)
             except connection.FAILURES as error:
                 log.warning("cannot tell Kafka that this worker leaves the group", cause=type(error).__name__)
             finally:
@@ -152,7 +152,7 @@ class Group:
     async def _adopt(self, partitions: set[Partition]) -> None:
         while True:
             try:
-                found = await self._consumer._coordinator.fetch_committed_offsets(list(partitions))
+                found = await coordinator.fetch_commits(self._consumer, partitions)
                 break
             except connection.FAILURES as error:
                 log.warning("cannot read the group's offsets yet", cause=repr(error))
@@ -182,17 +182,15 @@ class Group:
                 commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
                 if commits:
                     # Offsets are deleted with their topic: the only sign of a new one that has passed our position.
-                    coordinator = self._consumer._coordinator
-                    found = await coordinator.fetch_committed_offsets([TopicPartition(*p) for p in commits])
+                    consumer = self._consumer
+                    found = await coordinator.fetch_commits(consumer, commits)
                     if (self._stored & commits.keys()) - found.keys():
                         self._offsets_gone = True
                         return
                     # Thrown out, a member has no generation, and Kafka would let it overwrite an operator's reset.
-                    if coordinator.generation <= 0:
+                    if not coordinator.is_member(consumer):
                         return
-                    # One try: the consumer's own commit() goes on in the background, even into a later generation.
-                    offsets = {TopicPartition(*p): OffsetAndMetadata(*commit) for p, commit in commits.items()}
-                    await coordinator._do_commit_offsets(None, offsets)
+                    await coordinator.commit_once(consumer, commits)
                     self._stored.update(commits)
                     self._member.committed(commits)
         except connection.FAILURES as error:
@@ -236,20 +234,6 @@ class Group:
         elif self.reachable and not reachable:
             log.warning("Kafka does not answer", kafka=self._settings.kafka)
         self.reachable = reachable
-
-
-async def _leave_group(consumer: Any) -> None:
-    """The consumer's own stop() first sits out a rebalance, which takes as long as the slowest member."""
-    if (coordinator := consumer._coordinator) is None:
-        return
-    coordinator._coordination_task.cancel()  # first, or it would join again
-    member_id = coordinator.member_id
-    coordinator.reset_generation()
-    if member_id:
-        await coordinator.ensure_coordinator_known()
-        # Not on the coordinator's connection, where it would queue behind an unanswered JoinGroup.
-        await consumer._client.send(coordinator.coordinator_id, LeaveGroupRequest(coordinator.group_id, member_id))
-    await asyncio.wait([coordinator._coordination_task])
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -5,8 +5,9 @@ from typing import Any
 import structlog
 from aiokafka import TopicPartition, errors
 
+from toolfleet.broker.internals.consumer import client_of, has_stopped, moved_positions
+from toolfleet.broker.internals.salvage import salvage
 from toolfleet.broker.record import Partition, Record
-from toolfleet.broker.salvage import salvage
 
 log = structlog.get_logger()
 
@@ -26,21 +27,16 @@ class Poller:
 
     async def poll(self, seconds: float) -> dict[Partition, list[Record]]:
         """New records by partition. A list is empty when only transaction markers were passed."""
-        fetcher = self._consumer._fetcher.error_future
-        if fetcher.done():
-            raise errors.KafkaError("the fetcher stopped")  # aiokafka would go on returning nothing
+        if has_stopped(self._consumer):
+            raise errors.KafkaError("the fetcher stopped")
         try:
             batches: dict[Partition, list[Record]] = await self._consumer.getmany(timeout_ms=seconds * 1000)
         except _UNDECODABLE as error:
             log.warning("a batch of records cannot be decoded as it is; reading it by hand", cause=type(error).__name__)
             return await self._read_by_hand()
-        subscription = self._consumer._subscription.subscription
-        assignment = subscription and subscription.assignment
-        for partition, known in self.positions.items():
-            state = assignment and assignment.state_value(partition)
-            if state and state.has_valid_position and state.position != known:
-                self.positions[partition] = state.position
-                batches.setdefault(partition, [])
+        for partition, position in moved_positions(self._consumer, self.positions).items():
+            self.positions[partition] = position
+            batches.setdefault(partition, [])
         return batches
 
     async def _read_by_hand(self) -> dict[Partition, list[Record]]:
@@ -49,7 +45,7 @@ class Poller:
             self.seek(partition, offset)
         paused = self._consumer.paused()
         found = {
-            partition: await salvage(self._consumer._client, partition, offset)
+            partition: await salvage(client_of(self._consumer), partition, offset)
             for partition, offset in before.items()
             if partition not in paused
         }

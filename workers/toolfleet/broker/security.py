@@ -10,15 +10,16 @@ from typing import Any
 
 import structlog
 from aiokafka import conn, errors
-from aiokafka.abc import AbstractTokenProvider
 from aiokafka.protocol.metadata import MetadataRequest
 
 from toolfleet import tls
+from toolfleet.broker.internals import oauth
 from toolfleet.errors import UsageError
 from toolfleet.settings import Settings, named, split_address
 from toolfleet.tools.loading import describe_failure
 
 log = structlog.get_logger()
+oauth.guard()
 
 _PROBE_SECONDS = 3
 _TOKEN_SECONDS = 5
@@ -29,7 +30,7 @@ class _NoToken(errors.KafkaConnectionError):  # type: ignore[misc]
     """A failure to connect, which aiokafka tries again. Any other exception would end its tasks."""
 
 
-class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+class _Tokens(oauth.TokenProvider):
     def __init__(self, hook: str | Callable[[], Any]) -> None:
         self._hook = _load(hook) if isinstance(hook, str) else hook
         self._failing = self._has_worked = False
@@ -50,21 +51,6 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
             log.warning("the Kafka token hook gives no token; trying until it works", cause=cause)
         self._failing = True
         raise _NoToken(cause)
-
-
-class _Authenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
-    """A broker refuses a token with a challenge, which aiokafka takes for a yes.
-
-    It would then use the connection, and get errors that look like a topic's lasting refusal of a record.
-    """
-
-    async def step(self, payload: bytes | None) -> Any:
-        if payload and isinstance(self._sasl_oauth_token_provider, _Tokens):
-            raise errors.SaslAuthenticationFailed("the token was refused")
-        return await super().step(payload)
-
-
-conn.OAuthAuthenticator = _Authenticator  # aiokafka has no hook for it. Other clients in the process see no change.
 
 
 def _load(name: str) -> Callable[[], Any]:

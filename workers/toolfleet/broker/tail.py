@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from toolfleet.broker import connection
+from toolfleet.broker.internals.consumer import client_of
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
@@ -64,7 +65,7 @@ class Tail:
             self._poller.seek(partition, offset)
 
     async def _first_offsets(self) -> dict[Partition, int]:
-        await self._consumer._client.force_metadata_update()
+        await client_of(self._consumer).force_metadata_update()
         if (existing := self._consumer.partitions_for_topic(self._topic)) is None:
             raise connection.missing_topics(self._settings, [self._topic])
         wanted = [TopicPartition(self._topic, number) for number in sorted(self._numbers or existing)]

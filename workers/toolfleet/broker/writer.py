@@ -11,7 +11,8 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from toolfleet.broker import closed_transport, connection
+from toolfleet.broker import connection
+from toolfleet.broker.internals import closed_transport
 from toolfleet.broker.record import Headers
 from toolfleet.settings import Settings
 
