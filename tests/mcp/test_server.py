@@ -204,8 +204,8 @@ async def test_cancelling_withdraws_a_call_that_waits_for_approval(served):
 
 
 async def test_a_dropped_stream_leaves_a_keyed_write_running_for_the_resend(served, monkeypatch):
-    dropped, abandon = asyncio.Event(), calls.Calls.abandon
-    monkeypatch.setattr(calls.Calls, "abandon", lambda *a, **k: (abandon(*a, **k), dropped.set()))
+    dropped, abandon = asyncio.Event(), calls.McpCalls.abandon
+    monkeypatch.setattr(calls.McpCalls, "abandon", lambda *a, **k: (abandon(*a, **k), dropped.set()))
     arguments, meta = {"gate": unique()}, {"toolfleet/id": unique()}
     async with http_server(served) as url, over_http(url, NEW) as client:
         call, step = await serving.start_and_reach(served, client.call_tool("write", arguments, meta=meta))

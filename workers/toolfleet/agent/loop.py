@@ -10,7 +10,7 @@ from toolfleet.agent.actions import UNSETTLED, Action, for_model
 from toolfleet.agent.conversation import Conversation
 from toolfleet.agent.memory import Memory
 from toolfleet.agent.models import Answer, Message, Model, said
-from toolfleet.agent.repeats import Plan, Repeats
+from toolfleet.agent.repeats import PlannedCall, Repeats
 from toolfleet.agent.result import Account, AgentError, AgentResult
 from toolfleet.agent.turns import answers, identify
 from toolfleet.client import Client
@@ -217,7 +217,7 @@ class _AgentRun:
             self._tell(_REPEATED, repeats)
         await self._remember(outcomes)
 
-    def _conclude(self, plan: Plan, reply: Reply | None) -> tuple[Action, Reply]:
+    def _conclude(self, plan: PlannedCall, reply: Reply | None) -> tuple[Action, Reply]:
         if reply is None or not plan.is_answered_by(reply):
             return plan.action, self._standing(plan.action)
         self.account.answered.add(plan.action.id)
@@ -237,7 +237,7 @@ class _AgentRun:
             trust=action.trust,
         )
 
-    def _record(self, plan: Plan, action: Action) -> None:
+    def _record(self, plan: PlannedCall, action: Action) -> None:
         self._repeats.note(plan, action)
         self.account.actions[action.id] = action
 

@@ -22,7 +22,7 @@ _MARGIN = 0.9  # of the ledger's retention, since a request takes time to arrive
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class PlannedCall:
     call: ToolCall
     action: Action
     """What is true of the call until a reply says more."""
@@ -58,15 +58,17 @@ class Repeats:
             if action.id not in self._held:
                 self._held[action.id] = Held(action=action)
 
-    def inquiries(self) -> list[Plan]:
+    def inquiries(self) -> list[PlannedCall]:
         """The pending calls, to be sent again exactly as they were. That starts nothing, and fetches their answers."""
         return [
-            Plan(ToolCall(a.tool, held.request["arguments"], id=a.id, request_id=a.request_id), a, held.request, True)
+            PlannedCall(
+                ToolCall(a.tool, held.request["arguments"], id=a.id, request_id=a.request_id), a, held.request, True
+            )
             for held in self._held.values()
             if held.request and (a := held.action).status == "pending" and self._is_remembered(a)
         ]
 
-    def plan(self, calls: Iterable[ToolCall], options: Mapping[str, Any]) -> list[Plan]:
+    def plan(self, calls: Iterable[ToolCall], options: Mapping[str, Any]) -> list[PlannedCall]:
         """How to send the calls of one answer. Equal calls in one answer are meant as several."""
         plans = []
         seen: Counter[str] = Counter()
@@ -78,11 +80,11 @@ class Repeats:
             if same:
                 plans.append(self._repeat(call, same[min(seen[key], len(same) - 1)], options))
             else:
-                plans.append(Plan(call, actions.sent(call, tool, key), {"arguments": call.arguments, **options}))
+                plans.append(PlannedCall(call, actions.sent(call, tool, key), {"arguments": call.arguments, **options}))
             seen[key] += 1
         return plans
 
-    def _repeat(self, call: ToolCall, held: Held, options: Mapping[str, Any]) -> Plan:
+    def _repeat(self, call: ToolCall, held: Held, options: Mapping[str, Any]) -> PlannedCall:
         earlier = held.action
         # The first spelling of the arguments, which is the one that the ledger knows.
         arguments = held.request["arguments"] if held.request else call.arguments
@@ -92,18 +94,18 @@ class Repeats:
         call = replace(call, arguments=arguments, id=earlier.id, request_id=request_id)
         request = {"arguments": arguments, **options}
         if earlier.status == "blocked":
-            return Plan(call, actions.sent(call, self._tools.get(call.tool), earlier.fingerprint), request)
+            return PlannedCall(call, actions.sent(call, self._tools.get(call.tool), earlier.fingerprint), request)
         if not self._is_remembered(earlier) or (earlier.effectful and not options["allow_writes"]):
             # To a ledger that has forgotten it, the old id is a new call. A refusal could hide that it has run.
             lost = earlier.status == "pending" and not self._is_remembered(earlier)
             action = earlier.model_copy(update={"status": "unknown"}) if lost else earlier
-            return Plan(call, action, held.request or request, is_repeat=True, send=False)
-        return Plan(call, earlier, held.request or request, is_repeat=True)
+            return PlannedCall(call, action, held.request or request, is_repeat=True, send=False)
+        return PlannedCall(call, earlier, held.request or request, is_repeat=True)
 
-    def conclude(self, plan: Plan, reply: Reply) -> Action:
+    def conclude(self, plan: PlannedCall, reply: Reply) -> Action:
         return actions.answered(plan.action, reply, self._tools.get(plan.call.tool))
 
-    def note(self, plan: Plan, action: Action) -> None:
+    def note(self, plan: PlannedCall, action: Action) -> None:
         held = Held(action=action, request=plan.request)
         if action.status not in ("done", "failed"):
             self._held[action.id] = held

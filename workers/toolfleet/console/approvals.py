@@ -11,7 +11,7 @@ from toolfleet.errors import UsageError
 _MOST_LISTED = 200
 
 
-class _Decision(BaseModel):
+class _PostedDecision(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     tenant: str
@@ -34,7 +34,7 @@ async def decide(visit: Visit) -> Response:
     (tenant, id), choice, seen = visit.call(), visit.form.get("decision"), visit.query("approval")
     if choice not in ("approve", "deny") or not seen:
         raise UsageError("approve or deny a call from its own page")
-    decision = _Decision(tenant=tenant, id=id, approval=seen, approve=choice == "approve", note=visit.note)
+    decision = _PostedDecision(tenant=tenant, id=id, approval=seen, approve=choice == "approve", note=visit.note)
     return visit.page("decided", asked=await _decide(visit, decision), approved=decision.approve)
 
 
@@ -50,7 +50,7 @@ async def api_detail(visit: Visit) -> Response:
 
 async def api_decide(visit: Visit) -> Response:
     try:
-        decision = _Decision.model_validate_json(await read_body(visit.request))
+        decision = _PostedDecision.model_validate_json(await read_body(visit.request))
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'the body'}: {e['msg']}" for e in error.errors())
         raise UsageError("; ".join(problems)) from None
@@ -58,7 +58,7 @@ async def api_decide(visit: Visit) -> Response:
     return JSONResponse(decision.model_dump() | {"by": visit.token.name})
 
 
-async def _decide(visit: Visit, decision: _Decision) -> Approval:
+async def _decide(visit: Visit, decision: _PostedDecision) -> Approval:
     approvals, token = Approvals(visit.connections), visit.token
     asked = await approvals.show(visit.permit(decision.tenant), decision.id)
     if decision.approve and not token.may_approve(asked.level):

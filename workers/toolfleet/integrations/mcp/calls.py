@@ -31,7 +31,7 @@ class Caller:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class McpCall:
     caller: Caller
     key: str
     """The idempotency key as the MCP client knows it."""
@@ -55,15 +55,15 @@ class Call:
         return fingerprint(self.tool, self.arguments, None, None)
 
 
-class Calls:
+class McpCalls:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._kept: defaultdict[Caller, dict[str, Call]] = defaultdict(dict)
+        self._kept: defaultdict[Caller, dict[str, McpCall]] = defaultdict(dict)
         self._tasks: set[asyncio.Task[None]] = set()
         self._cancellations: set[asyncio.Task[None]] = set()
 
-    def start(self, caller: Caller, key: str | None, tool: str, arguments: dict[str, Any]) -> Call:
-        call = Call(caller, key or secrets.token_hex(16), tool, arguments)
+    def start(self, caller: Caller, key: str | None, tool: str, arguments: dict[str, Any]) -> McpCall:
+        call = McpCall(caller, key or secrets.token_hex(16), tool, arguments)
         # Asking again joins the request that is open: the ledger lets only so many wait for one approval.
         for kept in self._kept[caller].values():
             if kept.key == key and not kept.collected and kept.fingerprint == call.fingerprint:
@@ -71,7 +71,7 @@ class Calls:
         call.following = _spawn(self._tasks, asyncio.create_task(self._follow(call)))
         return call
 
-    def keep(self, call: Call) -> None:
+    def keep(self, call: McpCall) -> None:
         """Go on following a call whose client was told that it is not finished."""
         kept = self._kept[call.caller]
         kept[call.request_id] = call
@@ -79,10 +79,10 @@ class Calls:
             spare = next((old for old in kept.values() if old.collected), next(iter(kept.values())))
             kept.pop(spare.request_id).following.cancel()
 
-    def find(self, caller: Caller, ticket: str) -> Call | None:
+    def find(self, caller: Caller, ticket: str) -> McpCall | None:
         return self._kept[caller].get(ticket)
 
-    def abandon(self, call: Call, *, cancel: bool) -> None:
+    def abandon(self, call: McpCall, *, cancel: bool) -> None:
         """Its client has stopped waiting. The call goes on in the fleet unless `cancel` is set."""
         if cancel and not call.following.done():
             _spawn(self._cancellations, asyncio.create_task(self._cancel(call)))
@@ -94,7 +94,7 @@ class Calls:
             task.cancel()
         await asyncio.gather(*self._tasks, *self._cancellations, return_exceptions=True)
 
-    async def _follow(self, call: Call) -> None:
+    async def _follow(self, call: McpCall) -> None:
         send = partial(
             self._client.call,
             call.tool,
@@ -115,7 +115,7 @@ class Calls:
             log.error("a call was not sent", tenant=call.caller.tenant, id=call.id, cause=str(error))
             call.rejected = call.reply is None
 
-    async def _cancel(self, call: Call) -> None:
+    async def _cancel(self, call: McpCall) -> None:
         try:
             await self._client.cancel(call.id, tenant=call.caller.tenant)
         except SetupError as error:

@@ -20,7 +20,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolfleet.client import Client
 from toolfleet.integrations.mcp import wording
-from toolfleet.integrations.mcp.calls import Call, Caller, Calls
+from toolfleet.integrations.mcp.calls import Caller, McpCall, McpCalls
 from toolfleet.integrations.mcp.listing import UNAVAILABLE, Listings
 from toolfleet_contracts.trust import UNTRUSTED_NOTICE
 
@@ -34,7 +34,7 @@ http_caller: ContextVar[Caller] = ContextVar("http_caller")
 """For the one hook that the SDK gives no request."""
 
 
-class _Server(Server[Any]):
+class _AnnouncingServer(Server[Any]):
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
@@ -46,7 +46,7 @@ class Gateway:
         self.caller = caller
         self.listings = Listings(client, poll_seconds, self._announce)
         self.stopped = asyncio.Event()
-        self._calls = Calls(client)
+        self._calls = McpCalls(client)
         self._wait_seconds = wait_seconds
         self._closes_at = math.inf
         self._waiting = 0
@@ -54,7 +54,7 @@ class Gateway:
         self._sessions: dict[str | None, tuple[Caller, ServerSession]] = {}
         self._buses: defaultdict[Caller, InMemorySubscriptionBus] = defaultdict(InMemorySubscriptionBus)
         self._listens: dict[Caller, ListenHandler] = {}
-        self.server: Server[Any] = _Server(
+        self.server: Server[Any] = _AnnouncingServer(
             "toolfleet",
             version=version("toolfleet"),
             instructions=UNTRUSTED_NOTICE,
@@ -119,10 +119,10 @@ class Gateway:
                 await self.listings.fetch(caller)
         return wording.result_of(call, self.listings.last_seen(caller, call.tool), can_wait=can_wait)
 
-    def _can_follow(self, call: Call) -> bool:
+    def _can_follow(self, call: McpCall) -> bool:
         return not call.following.done() and not self.stopped.is_set()
 
-    async def _wait(self, ctx: Context, call: Call) -> None:
+    async def _wait(self, ctx: Context, call: McpCall) -> None:
         now = asyncio.get_running_loop().time
         started, ticks = now(), 0
         self._waiting += 1

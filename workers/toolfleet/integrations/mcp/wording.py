@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from toolfleet.integrations.mcp.calls import Call
+from toolfleet.integrations.mcp.calls import McpCall
 from toolfleet_contracts import ToolDescriptor
 from toolfleet_contracts.trust import text_for_model
 from toolfleet_contracts.words import MAX_NAME_LENGTH
@@ -66,7 +66,7 @@ def output_schema_of(tool: ToolDescriptor) -> dict[str, Any] | None:
     return schema if tool.effect == "read" and schema and schema.get("type") == "object" else None
 
 
-def result_of(call: Call, listed: ToolDescriptor | None, *, can_wait: bool) -> types.CallToolResult:
+def result_of(call: McpCall, listed: ToolDescriptor | None, *, can_wait: bool) -> types.CallToolResult:
     """What is known of a call by now. `listed` is its tool, if a client may hold the result to that one's schema."""
     reply = call.reply
     facts = {"final": call.rejected, "ok": False} if reply is None else reply.model_dump(include=_REPLY_FIELDS)
@@ -88,7 +88,7 @@ def result_of(call: Call, listed: ToolDescriptor | None, *, can_wait: bool) -> t
     return result
 
 
-def progress_of(call: Call) -> str:
+def progress_of(call: McpCall) -> str:
     return "Waiting for the result" if call.reply is None else "Waiting for a person's approval, then for the result"
 
 
