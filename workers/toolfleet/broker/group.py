@@ -8,6 +8,7 @@ import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from toolfleet.broker import connection
+from toolfleet.broker.background import Background
 from toolfleet.broker.internals import coordinator
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
@@ -18,6 +19,7 @@ log = structlog.get_logger()
 
 _SHORTEST_SESSION_SECONDS = 6  # what a broker accepts by default
 _REQUEST_SECONDS = 3
+_LEAVE_SECONDS = 2
 _COMMIT_EVERY_SECONDS = 0.5
 _STALL_SECONDS = 30
 _FORBIDDEN: tuple[type[Exception], ...] = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
@@ -52,6 +54,7 @@ class Group:
         self._member = member
         self._consumer: Any = None
         self._poller = Poller(None)
+        self._background = Background()
         self._adopting: asyncio.Task[None] | None = None
         self._paused: set[Partition] = set()
         self._committing = asyncio.Lock()
@@ -64,7 +67,7 @@ class Group:
         self.reachable = True
 
     async def run(self) -> None:
-        """Returns only after `leave`."""
+        """Returns after `leave`. Raises any failure that joining anew would not mend."""
         if self._left:
             return
         self._membership = asyncio.create_task(self._stay_member())
@@ -88,7 +91,7 @@ class Group:
 
     async def _stay_member(self) -> None:
         try:
-            while True:
+            while not self._left:  # a task group drops a cancellation that comes together with a failure
                 try:
                     await self._be_member()
                 except* _FORBIDDEN as refusals:
@@ -110,10 +113,11 @@ class Group:
             heartbeat_interval_ms=500,  # a member learns of a rebalance only by a heartbeat
             metadata_max_age_ms=30_000,
         )
-        self._poller = Poller(self._consumer)
+        self._poller, self._background = Poller(self._consumer), Background()
         await connection.start(self._consumer, self._settings)
-        self._consumer.subscribe(self._topics, listener=_Listener(self))
+        self._consumer.subscribe(self._topics, listener=_Listener(self, self._background))
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._background.watch())
             tasks.create_task(self._commit_often())
             tasks.create_task(self._watch_ends())
             while True:
@@ -128,7 +132,7 @@ class Group:
         if consumer := self._consumer:
             self._consumer = None
             try:
-                async with asyncio.timeout(_REQUEST_SECONDS):
+                async with asyncio.timeout(_LEAVE_SECONDS):
                     await coordinator.leave_group(consumer)
             except connection.FAILURES as error:
                 log.warning("cannot tell Kafka that this worker leaves the group", cause=type(error).__name__)
@@ -147,7 +151,7 @@ class Group:
     def on_assigned(self, partitions: set[Partition]) -> None:
         # Paused at once, so that nothing is read before we know where to start. No heartbeats run in this callback.
         self._consumer.pause(*partitions)
-        self._adopting = asyncio.create_task(self._adopt(partitions))
+        self._adopting = self._background.start(self._adopt(partitions))
 
     async def _adopt(self, partitions: set[Partition]) -> None:
         while True:
@@ -237,11 +241,20 @@ class Group:
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, group: Group) -> None:
+    """aiokafka would log an exception in these callbacks, and go on as if they had worked."""
+
+    def __init__(self, group: Group, background: Background) -> None:
         self._group = group
+        self._background = background
 
     async def on_partitions_revoked(self, revoked: set[Partition]) -> None:
-        await self._group.on_revoked()
+        try:
+            await self._group.on_revoked()
+        except Exception as error:
+            self._background.fail(error)
 
     def on_partitions_assigned(self, assigned: set[Partition]) -> None:
-        self._group.on_assigned(assigned)
+        try:
+            self._group.on_assigned(assigned)
+        except Exception as error:
+            self._background.fail(error)

@@ -28,7 +28,7 @@ class Poller:
     async def poll(self, seconds: float) -> dict[Partition, list[Record]]:
         """New records by partition. A list is empty when only transaction markers were passed."""
         if has_stopped(self._consumer):
-            raise errors.KafkaError("the fetcher stopped")
+            raise errors.KafkaError("a task of the consumer stopped")
         try:
             batches: dict[Partition, list[Record]] = await self._consumer.getmany(timeout_ms=seconds * 1000)
         except _UNDECODABLE as error:

@@ -11,8 +11,9 @@ def client_of(consumer: Any) -> Any:
 
 
 def has_stopped(consumer: Any) -> bool:
-    """Whether its fetcher has died, after which it would go on returning nothing."""
-    return bool(consumer._fetcher.error_future.done())
+    """Whether its fetcher or its metadata task has died, after which it would go on returning nothing."""
+    metadata = consumer._client._sync_task
+    return bool(consumer._fetcher.error_future.done() or metadata is None or metadata.done())
 
 
 def moved_positions(consumer: Any, known: Mapping[Partition, int]) -> dict[Partition, int]:
