@@ -1,7 +1,8 @@
 """Membership of the workers' consumer group: assignments, polling and commits."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import structlog
@@ -13,6 +14,7 @@ from toolfleet.broker.internals import coordinator
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
+from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 
 log = structlog.get_logger()
@@ -21,6 +23,7 @@ _SHORTEST_SESSION_SECONDS = 6  # what a broker accepts by default
 _REQUEST_SECONDS = 3
 _LEAVE_SECONDS = 2
 _COMMIT_EVERY_SECONDS = 0.5
+_RETRY_SECONDS = 0.1
 _STALL_SECONDS = 30
 _FORBIDDEN: tuple[type[Exception], ...] = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
 _PASSING: tuple[type[Exception], ...] = (SetupError, *connection.FAILURES)
@@ -154,14 +157,8 @@ class Group:
         self._adopting = self._background.start(self._adopt(partitions))
 
     async def _adopt(self, partitions: set[Partition]) -> None:
-        while True:
-            try:
-                found = await coordinator.fetch_commits(self._consumer, partitions)
-                break
-            except connection.FAILURES as error:
-                log.warning("cannot read the group's offsets yet", cause=repr(error))
-                await asyncio.sleep(1)
-        commits = {p: Commit(found[p].offset, found[p].metadata or "") if p in found else None for p in partitions}
+        found = await self._fetch_commits(partitions)
+        commits = {p: Commit(*found[p]) if p in found else None for p in partitions}
         self._stored, self._offsets_gone = partitions & found.keys(), False
         self._paused &= partitions
         self.ends = {partition: end for partition, end in self.ends.items() if partition in partitions}
@@ -169,6 +166,16 @@ class Group:
             self._poller.seek(partition, offset)
         self._consumer.resume(*(partitions - self._paused))
         self.joined.set()
+
+    async def _fetch_commits(self, partitions: Collection[Partition]) -> dict[Partition, tuple[int, str]]:
+        """Asks until Kafka answers for every partition: taking silence for "no commit" would run old calls again."""
+        ask = partial(coordinator.fetch_commits, self._consumer, partitions)
+        try:
+            return await ask()
+        except connection.FAILURES as error:
+            if self.reachable:
+                log.warning("cannot read the group's offsets yet", cause=repr(error))
+            return await until_it_works(ask, error, on=connection.FAILURES, seconds=_RETRY_SECONDS)
 
     def pause(self, partition: Partition, paused: bool) -> None:
         """Stop or go on fetching. Unlike aiokafka's own, this state survives a rebalance."""
@@ -187,7 +194,7 @@ class Group:
                 if commits:
                     # Offsets are deleted with their topic: the only sign of a new one that has passed our position.
                     consumer = self._consumer
-                    found = await coordinator.fetch_commits(consumer, commits)
+                    found = await self._fetch_commits(commits)
                     if (self._stored & commits.keys()) - found.keys():
                         self._offsets_gone = True
                         return

@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from aiokafka import OffsetAndMetadata, TopicPartition, errors
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 
 from toolfleet.broker.record import Partition
 
 _COORDINATOR_MOVED = errors.GroupCoordinatorNotAvailableError.errno, errors.NotCoordinatorForGroupError.errno
+_NO_COMMIT = -1
 _OWN_CONNECTION = "leaving"  # on the other two, a request would queue behind an unanswered JoinGroup or Fetch
 
 
@@ -17,8 +19,28 @@ def is_member(consumer: Any) -> bool:
     return bool(consumer._coordinator.generation > 0)
 
 
-async def fetch_commits(consumer: Any, partitions: Collection[Partition]) -> Any:
-    return await consumer._coordinator.fetch_committed_offsets([TopicPartition(*p) for p in partitions])
+async def fetch_commits(consumer: Any, partitions: Collection[Partition]) -> dict[Partition, tuple[int, str]]:
+    """The offset and metadata of those that have a commit. Raises unless the coordinator answers for them all.
+
+    aiokafka ignores an error of the whole reply, so that a coordinator that has moved seems to have no commits.
+    """
+    if not partitions:
+        return {}
+    coordinator = consumer._coordinator
+    wanted: dict[str, list[int]] = {}
+    for topic, number in partitions:
+        wanted.setdefault(topic, []).append(number)
+    await coordinator.ensure_coordinator_known()
+    response = await coordinator._send_req(OffsetFetchRequest(coordinator.group_id, list(wanted.items())))
+    _check(coordinator, getattr(response, "error_code", 0))  # version 1 has errors only for each partition
+    listed = {}
+    for topic, answers in response.topics:
+        for number, offset, metadata, code in answers:
+            _check(coordinator, code)
+            listed[Partition(topic, number)] = offset, metadata or ""
+    if not listed.keys() >= set(partitions):
+        raise errors.KafkaError("the coordinator left a partition out of its answer")
+    return {partition: commit for partition, commit in listed.items() if commit[0] != _NO_COMMIT}
 
 
 async def commit_once(consumer: Any, commits: Mapping[Partition, tuple[int, str]]) -> None:
