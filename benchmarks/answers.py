@@ -54,7 +54,7 @@ async def verify(contender: Contender, trial: Trial, answered: int) -> float:
     if contender.answers == "redis":
         await _verify_stored(trial)
         return 1
-    wanted = answered if contender.kind == "subject" else min(answered, PEER_SAMPLE)
+    wanted = answered if contender.kind == "toolfleet" else min(answered, PEER_SAMPLE)
     calls: set[int] = set()
     seen = 0
     async with contextlib.aclosing(topics.read(trial, "replies")) as replies:
@@ -65,7 +65,7 @@ async def verify(contender: Contender, trial: Trial, answered: int) -> float:
                 calls.add(number(answer))
             if len(calls) == wanted:
                 break
-    if contender.kind == "subject":
+    if contender.kind == "toolfleet":
         await _verify_audit(trial, wanted)
     return distinct_share(wanted, seen)
 

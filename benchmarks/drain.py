@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from benchmarks import answers, topics
 from benchmarks.contenders import TOOLFLEET, Contender
@@ -12,6 +12,8 @@ from benchmarks.trial import Trial
 from benchmarks.workloads import SLOW_SECONDS
 
 POLL_SECONDS = 0.04
+# The mix lasts longer. Production is slower, and a backlog that takes over 10 s would be moved to the overflow topic.
+OUR_BACKLOGS = {"mix": 120_000, "production": 12_000}
 
 _doubled: dict[tuple[str, str], int] = {}
 
@@ -21,21 +23,26 @@ def window_for(contender: Contender, workload: str) -> Window:
         # Until the first slow calls end, a worker has free slots that it will never have again.
         # A batch's first answer has waited for them already.
         return Window(0 if contender.kind == "batch" else SLOW_SECONDS, SLOW_SECONDS, shortest=SLOW_SECONDS)
-    if contender.kind == "subject":
+    if contender.kind == "toolfleet":
         return Window()  # It may move a backlog to the overflow topic early on, and must not get that for free.
     return Window(lead_in=0.5, seconds=2, warm_calls=1200)  # By then a peer has opened its connections.
 
 
-async def throughput(rig: Rig, contender: Contender, workload: str) -> Figures:
-    """One worker's steady state on a backlog that is there before it starts."""
-    usual = contender.calls * (6 if contender.kind == "subject" and workload == "mix" else 1)
+async def throughput(
+    rig: Rig, contender: Contender, workload: str, verify: Callable[[Trial], Awaitable[None]] | None = None
+) -> Figures:
+    """One worker's steady state on a backlog that is there before it starts. It still runs during `verify`."""
+    usual = OUR_BACKLOGS.get(workload, contender.calls) if contender.kind == "toolfleet" else contender.calls
     while True:
         calls = _doubled.get((contender.name, workload), usual)
         try:
             async with rig.trial(workload, calls) as trial:
                 await rig.fill(contender, trial)
                 with rig.workers(contender, trial) as workers:
-                    return await _timed(rig, contender, trial, workers, window_for(contender, workload))
+                    figures = await _timed(rig, contender, trial, workers, window_for(contender, workload))
+                    if verify:
+                        await verify(trial)
+                    return figures
         except TooQuick:
             _doubled[contender.name, workload] = 2 * calls
 

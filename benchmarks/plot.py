@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, TOOLFLEET
 from benchmarks.figures import Results, column
 from benchmarks.workloads import TITLES
 
@@ -32,7 +32,7 @@ def plot(results: Results) -> str:
         shapes.append(_text(16, y, title, 'font-weight="bold"'))
         for contender, rates in sorted(bars, key=lambda bar: -median(bar[1])):
             y += ROW
-            colour = OURS if contender.kind == "subject" else SAFE if contender.commits_finished else EARLY
+            colour = OURS if contender is TOOLFLEET else SAFE if contender.commits_finished else EARLY
             low, high = LEFT + min(rates) * scale, LEFT + max(rates) * scale
             shapes += [
                 _text(LEFT - 8, y, contender.name, 'text-anchor="end"'),

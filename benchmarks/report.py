@@ -10,6 +10,14 @@ from benchmarks.targets import TARGETS, Target
 from benchmarks.workloads import TITLES
 
 BEGIN, END = "<!-- begin figures: written by make bench -->", "<!-- end figures -->"
+THROUGHPUT = {
+    "rate": "calls/s",
+    "worker_us": "worker CPU, µs a call",
+    "redis_us": "Redis CPU, µs",
+    "kafka_us": "Kafka CPU, µs",
+    "megabytes": "memory, MB",
+}
+TRIPS = {f"latency/{name}": name for name in ("echo", "read", "write")} | {"latency/release": "write, release"}
 COSTS = {
     "worker_us": "worker CPU, µs",
     "redis_us": "Redis CPU, µs",
@@ -29,19 +37,10 @@ def report(results: Results, machine: str, plot: str | None = None) -> str:
         _table(["measure", "target", "result", ""], [_verdict(t, results) for t in TARGETS]),
     ]
     if rows := _throughput(results):
-        headings = [
-            "workload",
-            "contender",
-            "calls/s",
-            "worker CPU, µs a call",
-            "servers' CPU, µs a call",
-            "memory, MB",
-        ]
         parts += ["## Throughput", *([f"![Calls a second, as in the table below]({plot})"] if plot else [])]
-        parts += [_table([*headings, "commits only finished work"], rows)]
-    trips = {f"latency/{name}": name for name in ("echo", "read", "write")}
-    if rows := _rows(results, trips, ["p50_ms", "p99_ms"], digits=2):
-        parts += ["## Round trip at 200 calls/s", _table(["", "p50, ms", "p99, ms"], rows)]
+        parts += [_table(["workload", "contender", *THROUGHPUT.values(), "commits only finished work"], rows)]
+    if rows := _rows(results, TRIPS, ["p50_ms", "p99_ms", "worker_us"]):
+        parts += ["## Round trip at 200 calls/s", _table(["", "p50, ms", "p99, ms", "worker CPU, µs a call"], rows)]
     if rows := _rows(results, SIZES, list(COSTS)):
         parts += ["## The cost of one call", _table(["backlog of no-ops", *COSTS.values()], rows)]
     if "size/tenants" in results:
@@ -72,10 +71,7 @@ def _throughput(results: Results) -> list[list[str]]:
         [
             title,
             contender.name,
-            _spread([figures["rate"] for figures in rounds]),
-            _spread([figures["worker_us"] for figures in rounds]),
-            _spread([figures["kafka_us"] + figures["redis_us"] for figures in rounds]),
-            _spread([figures["megabytes"] for figures in rounds]),
+            *(_spread([figures[figure] for figures in rounds]) for figure in THROUGHPUT),
             "yes" if contender.commits_finished else "no",
         ]
         for workload, title in TITLES.items()
@@ -84,9 +80,9 @@ def _throughput(results: Results) -> list[list[str]]:
     ]
 
 
-def _rows(results: Results, titles: dict[str, str], figures: Sequence[str], digits: int = 0) -> list[list[str]]:
+def _rows(results: Results, titles: dict[str, str], figures: Sequence[str]) -> list[list[str]]:
     return [
-        [title, *(_spread(column(results, trial, figure), digits) for figure in figures)]
+        [title, *(_spread(column(results, trial, figure), 2 if figure.endswith("_ms") else 0) for figure in figures)]
         for trial, title in titles.items()
         if trial in results
     ]

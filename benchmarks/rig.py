@@ -21,7 +21,7 @@ from benchmarks import topics
 from benchmarks.contenders import Contender
 from benchmarks.figures import BenchError, Sample
 from benchmarks.trial import PARTITIONS, Trial
-from scripts import stack
+from scripts import release, stack
 from scripts.environment import ROOT, provide
 from toolfleet.broker.creation import create_topics
 from toolfleet.settings import Settings
@@ -137,10 +137,11 @@ class Rig:
     @contextlib.contextmanager
     def _running(self, contender: Contender, trial: Trial, command: str) -> Iterator[subprocess.Popen[bytes]]:
         program, *arguments = command.split()
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLFLEET_")}
+        programs = release.programs() if contender.environment == "release" else provide(contender.environment)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TOOLFLEET_", "OTEL_"))}
         with self._log.open("ab") as log:
             process = subprocess.Popen(
-                [provide(contender.lock) / program, *arguments],
+                [programs / program, *arguments],
                 cwd=ROOT,
                 env={**inherited, **contender.variables, **trial.variables()},
                 stdout=log,

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks import answers, topics
 from benchmarks.contenders import TOOLFLEET, Contender
-from benchmarks.figures import BenchError, Figures, percentile
+from benchmarks.figures import BenchError, Figures, between, percentile
 from benchmarks.rig import QUIET_REPLIES, Rig
 from benchmarks.trial import Trial
 
@@ -73,8 +73,10 @@ async def round_trip(rig: Rig, contender: Contender, tool: str) -> Figures:
         with rig.workers(contender, trial) as workers:
             await rig.joined(trial, workers)
             await caller.call(100, per_second=200)
+            start = rig.sample(0, workers)
             trips = await caller.call(500, per_second=200)
-    return {"p50_ms": percentile(trips, 50), "p99_ms": percentile(trips, 99)}
+            worker_us = between(start, rig.sample(len(trips), workers))["worker_us"]
+    return {"p50_ms": percentile(trips, 50), "p99_ms": percentile(trips, 99), "worker_us": worker_us}
 
 
 async def quiet_tenant(rig: Rig) -> Figures:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, ECHO, SMALL_BATCHES, TOOLFLEET
+from benchmarks.contenders import CONTENDERS, ECHO, RELEASE, SMALL_BATCHES, TOOLFLEET
 from benchmarks.drain import flood, throughput, whole
 from benchmarks.figures import Figures, Window
+from benchmarks.production import production
 from benchmarks.rig import Rig
 from benchmarks.roundtrip import quiet_tenant, round_trip
-from benchmarks.workloads import TITLES
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,15 @@ def _throughput(workload: str) -> list[Step]:
 
 
 SECTIONS: dict[str, list[Step]] = {
-    **{workload: _throughput(workload) for workload in TITLES},
+    "noop": _throughput("noop"),
+    "production": [Step(each.name, partial(production, contender=each)) for each in (TOOLFLEET, RELEASE)],
+    "sleep": _throughput("sleep"),
+    "mix": _throughput("mix"),
     "latency": [
         Step("echo", partial(round_trip, contender=ECHO, tool="work")),
         Step("read", partial(round_trip, contender=TOOLFLEET, tool="look")),
         Step("write", partial(round_trip, contender=TOOLFLEET, tool="work")),
+        Step("release", partial(round_trip, contender=RELEASE, tool="work")),
     ],
     "quiet": [Step("tenant", quiet_tenant)],
     "scaling": [

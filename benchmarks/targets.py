@@ -9,7 +9,7 @@ from benchmarks.contenders import CONTENDERS, WHOLE_FETCHES
 from benchmarks.figures import Results, column, ratios
 
 PER_MESSAGE = [each.name for each in CONTENDERS if each.kind == "per-message"]
-COMMIT_FINISHED = [each.name for each in CONTENDERS if each.commits_finished and each.kind != "subject"]
+COMMIT_FINISHED = [each.name for each in CONTENDERS if each.commits_finished and each.kind != "toolfleet"]
 
 Measure = Callable[[Results], tuple[list[float], str]]
 """Gives a value for each round and a remark. Raises KeyError if a trial that it needs was not run."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 SLOW_SECONDS = 5.0
-TITLES = {"noop": "no-op", "sleep": "100 ms", "mix": "mix"}
+TITLES = {"noop": "no-op", "production": "production", "sleep": "100 ms", "mix": "mix"}
 SECONDS: dict[str, Callable[[int], float]] = {
     "noop": lambda n: 0,
     "sleep": lambda n: 0.1,

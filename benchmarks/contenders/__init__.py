@@ -1,10 +1,10 @@
 """Who is measured, and at which settings. Each row has a module here that runs in its environment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from benchmarks.workloads import TITLES
+from benchmarks.workloads import SECONDS
 
 
 @dataclass(frozen=True)
@@ -14,15 +14,15 @@ class Contender:
     """For each workload that it takes part in, the worker. The program is looked up in its environment."""
     calls: int
     """A backlog that outlasts a trial on a small machine. Where it does not, it is doubled."""
-    kind: Literal["subject", "per-message", "batch", "floor"] = "per-message"
+    kind: Literal["toolfleet", "per-message", "batch", "floor"] = "per-message"
     commits_finished: bool = False
     """Whether a call stays in the queue until it is done."""
     queue: Literal["kafka", "redis"] = "kafka"
     """On Redis, its module fills the queue when run as a program."""
     answers: Literal["kafka", "redis"] = "kafka"
     """Where a result goes: a record on the replies topic, or a Redis key that ends in the call's id."""
-    lock: str = "peers"
-    """The file in requirements/ that its environment is installed from."""
+    environment: Literal["peers", "test", "release"] = "peers"
+    """The file in requirements/ that it is installed from, or the last release with the files that it had."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -30,16 +30,26 @@ _TASKIQ = f"taskiq worker {__name__}.taskiq:broker --workers 1 --log-level WARNI
 _FASTSTREAM = f"python -m {__name__}.faststream"
 _CELERY = f"celery -A {__name__}.celery worker -l WARNING --without-gossip --without-mingle --without-heartbeat"
 _DRAMATIQ = f"{__name__}.dramatiq --processes 1"
+_PRODUCTION = (
+    f"toolfleet worker {__name__}.production:tools --tracing "
+    f"--policy-function {__name__}.production:decide --policy benchmarks/contenders/production.toml"
+)
 
 TOOLFLEET = Contender(
     "toolfleet",
-    dict.fromkeys(TITLES, f"toolfleet worker {__name__}.toolfleet:tools"),
+    dict.fromkeys(SECONDS, f"toolfleet worker {__name__}.toolfleet:tools") | {"production": _PRODUCTION},
     calls=20_000,
-    kind="subject",
+    kind="toolfleet",
     commits_finished=True,
-    lock="test",
+    environment="test",
 )
-ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=400_000, kind="floor", lock="test")
+RELEASE = replace(
+    TOOLFLEET,
+    name="release",
+    commands={workload: TOOLFLEET.commands[workload] for workload in ("noop", "production")},
+    environment="release",
+)
+ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=400_000, kind="floor", environment="test")
 SMALL_BATCHES = Contender(
     "faststream-batch-1000", {"mix": f"{_FASTSTREAM} batch 1000"}, calls=10_000, kind="batch", commits_finished=True
 )
@@ -52,6 +62,7 @@ WHOLE_FETCHES = Contender(
 )
 CONTENDERS = [
     TOOLFLEET,
+    RELEASE,
     Contender(
         "taskiq",
         {
