@@ -1,41 +1,35 @@
 """Writes records in batches, and keeps trying until Kafka has them or can never take them."""
 
 import asyncio
+import time
 from collections import deque
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import structlog
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import errors
 from aiokafka.partitioner import murmur2
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from toolfleet.broker import connection
+from toolfleet.broker.background import Background
+from toolfleet.broker.batch import Ack, Batch
 from toolfleet.broker.internals import closed_transport
-from toolfleet.broker.record import Headers
+from toolfleet.broker.internals.producing import ProducingClient
+from toolfleet.broker.record import Headers, Partition
+from toolfleet.broker.rejection import Rejection, doubts_leader, error_name, rejection_for
+from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
+
+__all__ = ["Ack", "Rejection", "Writer", "key_hash"]
 
 log = structlog.get_logger()
 closed_transport.guard()  # here, since every program that stays connected has a writer
 
 _BATCH_BYTES = 256_000
-_ZSTD = 4
+_REQUEST_BYTES = 1_000_000  # a single batch may be larger
 _REFRESH_GAP_SECONDS = 0.1
-_RETRY_SECONDS = 0.25
-_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-
-
-@dataclass(frozen=True, slots=True)
-class Rejection:
-    """Why sending the same record again is no use until somebody changes the topic."""
-
-    cause: str
-    too_large: bool = False
-
-
-# Shared by all the records of a batch: None once Kafka has them. Cancelling one would cancel it for all.
-Ack = asyncio.Future[Rejection | None]
+_RETRY_SECONDS = 0.1
 
 
 @lru_cache(maxsize=32_768)
@@ -43,39 +37,57 @@ def key_hash(key: bytes) -> int:
     return int(murmur2(key)) & 0x7FFFFFFF
 
 
-class Writer:
-    """One task for each partition with records waiting, so that one stuck partition holds up no other.
+@dataclass(slots=True)
+class _Lane:
+    """The batches that Kafka has yet to answer for one partition. Only the first is ever sent, which keeps the order.
 
+    A lane is in one place at a time: in its leader's queue, in a request, or with a task that will queue it again.
+    """
+
+    partition: Partition
+    batches: deque[Batch]
+
+
+class Writer:
+    """Each leader gets one request at a time, with a batch from each of its partitions that has records waiting.
+
+    A partition that fails waits for its retry outside the leader's queue, so that it holds up no other.
     Kafka's idempotence is off: duplicates are part of the contract, and with it one rejected batch wedges a partition.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lanes: dict[tuple[str, int], deque[tuple[Any, Ack]]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._lanes: dict[tuple[str, int], _Lane] = {}
+        self._queues: dict[int, deque[_Lane]] = {}  # by leader; each has a task that empties it
+        self._background = Background()
         self._sizes: dict[str, int] = {}
+        self._batch_bytes: dict[str, int] = {}  # for the topics that have refused a batch of the usual size
         self._next_refresh: asyncio.Task[bool] | None = None
         self._refreshed_at = 0.0
-        self._failing = False
+        self._failing: set[Partition] = set()
 
     async def __aenter__(self) -> Self:
-        self._loop = asyncio.get_running_loop()
-        self._producer = AIOKafkaProducer(**connection.options(self._settings), acks="all", metadata_max_age_ms=60_000)
-        self._producer.client.cluster.add_listener(self._learn_topics)
-        await connection.start(self._producer, self._settings)
+        self._client = ProducingClient(**connection.options(self._settings), metadata_max_age_ms=60_000)
+        self._client.cluster.add_listener(self._learn_topics)
+        await connection.start(self._client, self._settings)
+        self._client.when_metadata_task_ends(self._background.check)
         if not await self.refresh():
-            await connection.stop(self._producer)
+            await connection.stop(self._client)
             raise connection.unreachable(self._settings)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in [*self._tasks, *filter(None, [self._next_refresh])]:
-            task.cancel()
-        await connection.stop(self._producer)
+        self._background.cancel()
+        await connection.stop(self._client)
+
+    async def watch(self) -> None:
+        """Raises the first unexpected exception in the writer's tasks, which is also logged when it happens."""
+        await self._background.watch()
 
     def _learn_topics(self, cluster: Any) -> None:
         self._sizes.update(dict.fromkeys(self._sizes, 0))
         self._sizes.update({topic: len(cluster.partitions_for_topic(topic)) for topic in cluster.topics()})
+        self._batch_bytes.clear()  # somebody may have raised a topic's limit
 
     def partitions(self, topic: str) -> int:
         """How many partitions a topic had when last seen, or 0 if it was not there."""
@@ -92,14 +104,14 @@ class Writer:
     async def refresh(self) -> bool:
         """Read the list of topics anew, and say whether Kafka answered. Callers share a reading yet to begin."""
         if self._next_refresh is None:
-            self._next_refresh = asyncio.create_task(self._refresh())
+            self._next_refresh = self._background.start(self._refresh())
         return await asyncio.shield(self._next_refresh)
 
     async def _refresh(self) -> bool:
-        await asyncio.sleep(max(0, self._refreshed_at + _REFRESH_GAP_SECONDS - self._loop.time()))
-        self._next_refresh, self._refreshed_at = None, self._loop.time()
+        await asyncio.sleep(max(0, self._refreshed_at + _REFRESH_GAP_SECONDS - time.monotonic()))
+        self._next_refresh, self._refreshed_at = None, time.monotonic()
         # This client never names a topic, so it is told of all, and never asks a broker to create one.
-        return bool(await self._producer.client.force_metadata_update())
+        return bool(await self._client.force_metadata_update())
 
     def send(
         self,
@@ -110,56 +122,117 @@ class Writer:
         headers: Headers = (),
         timestamp: int | None = None,
     ) -> Ack:
+        """Queue a record. Those that are sent in one tick of the event loop leave together."""
         lane = self._lanes.get((topic, partition))
-        if lane is None:
-            lane = self._lanes[topic, partition] = deque()
-            task = self._loop.create_task(self._drain(topic, partition, lane))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        elif lane:
-            batch, ack = lane[-1]
-            # Past BatchBuilder's own append, whose wrapping costs more than the encoding.
-            if batch._builder.append(batch._relative_offset, timestamp, key, value, list(headers)):
-                batch._relative_offset += 1
-                return ack
+        if lane and (ack := lane.batches[-1].add(key, value, headers, timestamp)) is not None:
+            return ack
         # A record that came compressed may fit no topic as it is.
-        batch = BatchBuilder(_BATCH_BYTES, _ZSTD if value and len(value) > _BATCH_BYTES else 0)
-        batch.append(timestamp=timestamp, key=key, value=value, headers=list(headers))
-        ack = self._loop.create_future()
-        lane.append((batch, ack))
-        return ack
+        large = value is not None and len(value) > _BATCH_BYTES
+        batch = Batch(self._batch_bytes.get(topic, _BATCH_BYTES), compressed=large)
+        batch.add(key, value, headers, timestamp)
+        if large:
+            batch.seal()  # now, so that only the compressed bytes wait in memory
+        if lane:
+            lane.batches.append(batch)
+        else:
+            lane = self._lanes[topic, partition] = _Lane(Partition(topic, partition), deque([batch]))
+            self._queue(lane)
+        return batch.acks[0]
 
-    async def _drain(self, topic: str, partition: int, lane: deque[tuple[Any, Ack]]) -> None:
-        while lane:
-            batch, ack = lane.popleft()
-            rejection = await self._deliver(topic, partition, batch)
-            if not ack.done():
-                ack.set_result(rejection)
-        del self._lanes[topic, partition]
+    def _leader(self, lane: _Lane) -> int | None:
+        leader: int | None = self._client.cluster.leader_for_partition(lane.partition)
+        return None if leader == -1 else leader
 
-    async def _deliver(self, topic: str, partition: int, batch: Any) -> Rejection | None:
-        while True:
-            try:
-                if partition >= self.partitions(topic):
-                    if not await self.refresh():
-                        raise errors.KafkaConnectionError("no broker answers")
-                    if partition >= self.partitions(topic):
-                        return Rejection(f"{topic} does not exist, or has no partition {partition}")
-                await (await self._producer.send_batch(batch, topic, partition=partition))
-            except _TOO_LARGE:
-                return Rejection(f"the record is larger than the max.message.bytes of {topic}", too_large=True)
-            except connection.FAILURES as error:
-                if isinstance(error, errors.BrokerResponseError) and not error.retriable and error.errno > 0:
-                    return Rejection(f"{topic} refused the record: {type(error).__name__}")
-                if not self._failing:
-                    log.warning("cannot write to Kafka; trying until it works", topic=topic, cause=repr(error))
-                self._failing = True
-                await asyncio.sleep(_RETRY_SECONDS)
-            else:
-                self._failing = False
-                return None
+    def _queue(self, lane: _Lane) -> None:
+        """Line up a lane's next batch, or forget the lane if it has none."""
+        if not lane.batches:
+            del self._lanes[lane.partition]
+        elif (leader := self._leader(lane)) is None:
+            self._background.start(self._queue_when_led(lane))
+        elif leader in self._queues:
+            self._queues[leader].append(lane)
+        else:
+            self._queues[leader] = deque([lane])
+            self._background.start(self._drain(leader))
 
-    async def watch(self) -> None:
-        """Raises if aiokafka's sender dies, after which every write would fail for good."""
-        await asyncio.wait([self._producer._sender.sender_task])
-        raise RuntimeError("the Kafka producer stopped")
+    async def _drain(self, leader: int) -> None:
+        queue = self._queues[leader]
+        while queue:
+            await self._write(leader, queue)
+        del self._queues[leader]
+
+    async def _write(self, leader: int, queue: deque[_Lane]) -> None:
+        """Send one request for the lanes at the front of the queue."""
+        lanes = [queue.popleft()]
+        try:
+            room = _REQUEST_BYTES - len(lanes[0].batches[0].seal())
+            while queue and (room := room - len(queue[0].batches[0].seal())) >= 0:
+                lanes.append(queue.popleft())
+            answers = await self._client.produce(leader, {lane.partition: lane.batches[0].seal() for lane in lanes})
+            codes = [answers[lane.partition] for lane in lanes]
+        except Exception as error:
+            if not isinstance(error, connection.FAILURES):
+                # Retried all the same: Kafka may have the records, so a Rejection could be false.
+                self._background.fail(error)
+            # The rest of the queue goes too, or it would wait for the same broker after another has taken over.
+            for lane in [*lanes, *queue]:
+                self._background.start(self._retry(lane, repr(error), refresh=True))
+            queue.clear()
+        else:
+            for lane, code in zip(lanes, codes, strict=True):
+                self._answered(lane, code)
+
+    def _answered(self, lane: _Lane, code: int) -> None:
+        topic = lane.partition.topic
+        rejection = rejection_for(topic, code) if code else None
+        if code and not rejection:
+            self._background.start(self._retry(lane, error_name(code), refresh=doubts_leader(code)))
+            return
+        batch = lane.batches[0]
+        if rejection and rejection.too_large and len(batch.acks) > 1:
+            # Kafka's limit is on the batch, so only a record that was sent alone is known to be too large.
+            lane.batches.popleft()
+            lane.batches.extendleft(reversed(batch.halves()))
+            self._batch_bytes[topic] = min(len(batch.seal()) // 2, self._batch_bytes.get(topic, _BATCH_BYTES))
+        else:
+            self._settle(lane, rejection)
+        self._queue(lane)
+
+    def _settle(self, lane: _Lane, rejection: Rejection | None) -> None:
+        lane.batches.popleft().settle(rejection)
+        self._failing.discard(lane.partition)
+
+    async def _retry(self, lane: _Lane, cause: str, *, refresh: bool) -> None:
+        self._note_failure(lane, cause)
+        await asyncio.sleep(_RETRY_SECONDS)
+        if refresh:
+            await self.refresh()
+        self._queue(lane)
+
+    async def _queue_when_led(self, lane: _Lane) -> None:
+        look = partial(self._look_for_leader, lane)
+        try:
+            await look()
+        except connection.FAILURES as error:
+            self._note_failure(lane, repr(error))
+            await until_it_works(look, error, on=connection.FAILURES, seconds=_RETRY_SECONDS)
+        self._queue(lane)
+
+    async def _look_for_leader(self, lane: _Lane) -> None:
+        """Raises if the partition has no leader for now. If it does not exist, its records are rejected."""
+        # Records sent from here on may be for a topic that is newer than the answer, so they are judged by a later one.
+        lane.batches[-1].seal()
+        count = len(lane.batches)
+        if not await self.refresh():
+            raise errors.KafkaConnectionError("no broker answers")
+        topic, number = lane.partition
+        if not 0 <= number < self.partitions(topic):
+            for _ in range(count):
+                self._settle(lane, Rejection(f"{topic} does not exist, or has no partition {number}"))
+        elif self._leader(lane) is None:
+            raise errors.LeaderNotAvailableError
+
+    def _note_failure(self, lane: _Lane, cause: str) -> None:
+        if not self._failing:
+            log.warning("cannot write to Kafka; trying until it works", topic=lane.partition.topic, cause=cause)
+        self._failing.add(lane.partition)

@@ -10,10 +10,10 @@ _GOODBYE_SECONDS = 0.1
 
 async def stop(client: Any) -> None:
     """Close a client in bounded time: with the broker away, aiokafka's own stop() waits for it to return."""
-    inner = getattr(client, "client", None) or client._client
+    inner = getattr(client, "_client", client)
     if await _closes(client.stop() if hasattr(client, "stop") else client.close(), inner):
         return
-    for part in filter(None, (getattr(client, name, None) for name in ("_sender", "_coordinator", "_fetcher"))):
+    for part in filter(None, (getattr(client, name, None) for name in ("_coordinator", "_fetcher"))):
         for task in vars(part).values():
             if isinstance(task, asyncio.Task):
                 task.cancel()
