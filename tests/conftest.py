@@ -10,7 +10,7 @@ import pytest
 from scripts.stack import Stack
 from scripts.stack.shared import DEFAULT_FOLDER, KAFKA, REDIS
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.external", "tests.support.fixtures"]
 
 # `make test` sets these: the folder of a stack that it started, or why there is no Kafka.
 STACK = Stack(Path(os.environ.get("TEST_STACK", DEFAULT_FOLDER)))
@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def _addresses():
+def _addresses(external):
     if NO_KAFKA:
         from toolfleet.dev import embedded_pair
 

@@ -8,7 +8,7 @@ from tests.deploy.chart import Chart
 
 
 @pytest.fixture(scope="session")
-def need():
+def need(external):
     """need(name) is a program's path. Without it the test is skipped, or in CI fails."""
 
     def find(name):

@@ -4,9 +4,12 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.deploy.chart import ROOT
 
 
+@pytest.mark.external
 def test_the_build_steps_install_a_working_toolfleet(tmp_path):
     sent = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     source, opt = tmp_path / "src", tmp_path / "opt"

@@ -10,6 +10,7 @@ import pytest
 from scripts.stack import free_port
 
 
+@pytest.mark.external
 @pytest.mark.timeout(400)
 def test_dev_and_call_work_from_a_wheel(pytestconfig, tmp_path):
     root, programs = pytestconfig.rootpath, tmp_path / "venv" / "bin"

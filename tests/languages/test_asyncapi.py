@@ -12,7 +12,7 @@ from toolfleet.broker.creation import DEFAULT_PARTITIONS
 from toolfleet.broker.topics import Topics
 from toolfleet_contracts import deadletter
 
-pytestmark = pytest.mark.timeout(SET_UP_SECONDS)
+pytestmark = [pytest.mark.external, pytest.mark.timeout(SET_UP_SECONDS)]
 
 DOCUMENT = CONTRACTS / "asyncapi.yaml"
 BREAKAGES = [

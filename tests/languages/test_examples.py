@@ -13,7 +13,7 @@ from tests.languages import toolchains
 from tests.languages.toolchains import CONTRACTS, HERE, JAVA, SET_UP_SECONDS, TYPESCRIPT, run
 from tests.support.waiting import PATIENCE
 
-pytestmark = pytest.mark.timeout(SET_UP_SECONDS)
+pytestmark = [pytest.mark.external, pytest.mark.timeout(SET_UP_SECONDS)]
 
 APP = "tests.languages.app:tools"
 PAGE = (CONTRACTS.parent / "docs" / "other-languages.md").read_text()

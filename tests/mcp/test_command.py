@@ -137,7 +137,7 @@ def test_wrong_usage_is_refused_before_anything_is_opened(arguments, words, clos
 
 
 @pytest.fixture(scope="module")
-def suite():
+def suite(external):
     try:
         command = conformance()
     except Unavailable as error:

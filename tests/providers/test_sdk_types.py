@@ -75,6 +75,7 @@ def test_bedrock():
     assert ParamValidator().validate(request, converse.input_shape).has_errors()
 
 
+@pytest.mark.external
 def test_gemini():
     python = ROOT / ".venv-gemini" / "bin" / "python"
     assert python.exists(), "run `make env-gemini`"

@@ -20,7 +20,7 @@ USER = {"redis_username": "fleet", "redis_password": "hunter2"}
 
 
 @pytest.fixture(scope="module")
-def nodes(tmp_path_factory):
+def nodes(external, tmp_path_factory):
     config = {"cluster-enabled": "yes", "cluster-require-full-coverage": "no"}
     config["user"] = f"fleet on >hunter2 {redis_rules('test-*')}"
     with ExitStack() as stack:
