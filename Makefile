@@ -2,8 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOCK := .venv-lock/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+# More processes than cores, since many tests wait.
+SERVERLESS := -m pytest -q -ra -m "not external" -n 3 --dist worksteal
+FLEET_TEST := tests/fleet/test_once.py::test_the_same_id_on_another_worker_replays_the_stored_result
 
-.PHONY: help schemas demo test lint bench chaos lock stack-up stack-down python
+# The tests start Python hundreds of times, and each start would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help schemas demo check test test-newest lint bench chaos lock stack-up stack-down python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-17s %s\n", $$1, $$2}'
@@ -11,8 +17,15 @@ help:
 demo: env-demo ## Show an example app answering calls; needs no servers
 	@$(BIN)/python -m examples.demo
 
+check: lint ## Lint, and run the tests that need no server; ARGS go to pytest
+	$(BIN)/python $(SERVERLESS) $(ARGS)
+
 test: env-test env-gemini ## Run the tests on real Kafka and Redis; ARGS go to pytest
 	@$(BIN)/python -m scripts.run_tests $(ARGS)
+
+test-newest: env-newest ## Run the tests that need no server, and one fleet test, on the newest Python
+	.venv-newest/bin/python $(SERVERLESS)
+	.venv-newest/bin/python -m scripts.run_tests --no-fallback -n 0 $(FLEET_TEST)
 
 lint: env-test ## Check style, types, imports and that the locks fit pyproject.toml
 	$(BIN)/ruff check .
