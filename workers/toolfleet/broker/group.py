@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from toolfleet.broker import connection
 from toolfleet.broker.background import Background
 from toolfleet.broker.internals import coordinator
+from toolfleet.broker.internals.fetching import speed_up_fetches
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
@@ -118,6 +119,7 @@ class Group:
         )
         self._poller, self._background = Poller(self._consumer), Background()
         await connection.start(self._consumer, self._settings)
+        speed_up_fetches(self._consumer)
         self._consumer.subscribe(self._topics, listener=_Listener(self, self._background))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._background.watch())
