@@ -1,6 +1,5 @@
 """Reads a topic outside any consumer group."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Literal, Self
 
@@ -10,18 +9,23 @@ from aiokafka.errors import TopicAuthorizationFailedError
 
 from toolfleet.broker import connection
 from toolfleet.broker.internals.consumer import client_of
+from toolfleet.broker.internals.fetching import speed_up_fetches
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
+from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 
 log = structlog.get_logger()
+
+_LOOK_FOR_PARTITIONS_MS = 2000
 
 
 class Tail:
     """Its position is fixed on entry, so it sees whatever is written after that.
 
     `start` is "beginning", "end", a time in milliseconds, or an offset for each partition to read.
+    Unless partitions are named, `follow` also reads those that are added later, from their beginning.
     """
 
     def __init__(
@@ -35,6 +39,7 @@ class Tail:
         self._topic = topic
         self._start = start
         self._numbers = start if isinstance(start, dict) else partitions
+        self._partition_count = 0
         self.beginnings: dict[Partition, int] = {}
         self.ends: dict[Partition, int] = {}
         self.refusal: SetupError | None = None
@@ -55,8 +60,12 @@ class Tail:
         await connection.stop(self._consumer)
 
     async def _connect(self) -> None:
-        self._consumer = AIOKafkaConsumer(**connection.consumer_options(self._settings))
+        options = connection.consumer_options(self._settings)
+        if not self._numbers:
+            options["metadata_max_age_ms"] = _LOOK_FOR_PARTITIONS_MS
+        self._consumer = AIOKafkaConsumer(**options)
         await connection.start(self._consumer, self._settings)
+        speed_up_fetches(self._consumer)
 
     def _assign(self, offsets: dict[Partition, int]) -> None:
         self._consumer.assign([TopicPartition(*partition) for partition in offsets])
@@ -68,6 +77,7 @@ class Tail:
         await client_of(self._consumer).force_metadata_update()
         if (existing := self._consumer.partitions_for_topic(self._topic)) is None:
             raise connection.missing_topics(self._settings, [self._topic])
+        self._partition_count = len(existing)
         wanted = [TopicPartition(self._topic, number) for number in sorted(self._numbers or existing)]
         self.ends = await self._consumer.end_offsets(wanted)
         if self._start == "end":
@@ -98,24 +108,28 @@ class Tail:
     async def follow(self) -> AsyncIterator[list[Record]]:
         """Every record from the position on, for ever, through outages."""
         while True:
+            if not self._numbers:
+                self._take_new_partitions()
             try:
                 batches = await self._poller.poll(1)
             except connection.FAILURES as error:
                 if isinstance(error, TopicAuthorizationFailedError):
                     self.refusal = connection.forbidden_topics(self._settings, [self._topic])
                 log.warning("reconnecting to Kafka", topic=self._topic, cause=repr(error))
-                await self._reconnect()
+                await self._reconnect(error)
                 continue
             for records in batches.values():
                 self.refusal = None
                 yield records
 
-    async def _reconnect(self) -> None:
+    def _take_new_partitions(self) -> None:
+        count = len(self._consumer.partitions_for_topic(self._topic) or ())
+        if count > self._partition_count:
+            added = {Partition(self._topic, number): 0 for number in range(self._partition_count, count)}
+            self._partition_count = count
+            self._assign(self._poller.positions | added)
+
+    async def _reconnect(self, cause: Exception) -> None:
         await connection.stop(self._consumer)
-        while True:
-            await asyncio.sleep(0.5)
-            try:
-                await self._connect()
-            except SetupError:
-                continue
-            return self._assign(self._poller.positions)
+        await until_it_works(self._connect, cause, on=SetupError, seconds=0.5)
+        self._assign(self._poller.positions)
