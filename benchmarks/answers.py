@@ -13,7 +13,7 @@ from redis.asyncio import Redis
 from benchmarks import topics
 from benchmarks.contenders import Contender
 from benchmarks.figures import BenchError
-from benchmarks.trial import Trial
+from benchmarks.trial import Trial, partition_of
 
 PEER_SAMPLE = 200
 MOST_REPEATED = 0.01
@@ -67,6 +67,10 @@ async def verify(contender: Contender, trial: Trial, answered: int) -> float:
                 break
     if contender.kind == "toolfleet":
         await _verify_audit(trial, wanted)
+    elif contender.same_job:
+        await _verify_audit(trial, answered)
+        await _verify_records(trial, answered, calls)
+        await _verify_commits(trial)
     return distinct_share(wanted, seen)
 
 
@@ -77,6 +81,31 @@ async def _verify_audit(trial: Trial, calls: int) -> None:
             if time.monotonic() > deadline:
                 raise BenchError(f"{calls} calls left only {entries} audit entries")
             await asyncio.sleep(0.05)
+
+
+async def _verify_records(trial: Trial, answered: int, sample: set[int]) -> None:
+    async with Redis.from_url(trial.results) as redis:
+        if (keys := await redis.dbsize()) < answered * (1 - MOST_REPEATED):
+            raise BenchError(f"{answered} calls left only {keys} keys in Redis")
+        for n in sample:
+            entry = await redis.get(f"tenant-{partition_of(n)}:call-{n}")
+            if not entry or orjson.loads(entry)["outcome"] != {"ok": True, "content": n}:
+                raise BenchError(f"call {n} was answered, and its record is {entry!r}")
+
+
+async def _verify_commits(trial: Trial) -> None:
+    """It must commit, and never more calls than it has answered."""
+    deadline = time.monotonic() + topics.STALL_SECONDS
+    calls = topics.partitions(trial, "calls")
+    async with AIOKafkaConsumer(
+        bootstrap_servers=trial.kafka, group_id=trial.namespace, enable_auto_commit=False
+    ) as consumer:
+        while not (committed := sum([await consumer.committed(partition) or 0 for partition in calls])):
+            if time.monotonic() > deadline:
+                raise BenchError("it committed nothing")
+            await asyncio.sleep(0.05)
+        if committed > (answered := await topics.size(consumer, trial, "replies")):
+            raise BenchError(f"it had committed {committed} calls and answered only {answered}")
 
 
 async def _verify_stored(trial: Trial) -> None:

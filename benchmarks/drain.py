@@ -25,7 +25,8 @@ def window_for(contender: Contender, workload: str) -> Window:
         return Window(0 if contender.kind == "batch" else SLOW_SECONDS, SLOW_SECONDS, shortest=SLOW_SECONDS)
     if contender.kind == "toolfleet":
         return Window()  # It may move a backlog to the overflow topic early on, and must not get that for free.
-    return Window(lead_in=0.5, seconds=2, warm_calls=1200)  # By then a peer has opened its connections.
+    # By then a peer has opened its connections.
+    return Window(lead_in=0.5, seconds=2, warm_calls=int(1.2 * min(contender.at_once, 1000)))
 
 
 async def throughput(

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 from redis import Redis
 
+from scripts import release
 from scripts.environment import ROOT
 
 PEERS = ("taskiq", "faststream", "celery", "dramatiq")
@@ -24,5 +25,6 @@ def describe(redis_url: str) -> str:
         f"Measured on {os.cpu_count()} cores ({model[1] if model else platform.machine()}) and "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB under {platform.system()}, servers included.\n"
         f"Python {platform.python_version()}, Kafka {kafka}, Redis {version}; "
-        f"{', '.join(f'{peer} {locked[peer]}' for peer in PEERS)}."
+        f"{', '.join(f'{peer} {locked[peer]}' for peer in PEERS)}. "
+        f"The release is toolfleet at commit {release.NAME}."
     )

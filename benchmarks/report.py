@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.figures import BenchError, Results, column
+from benchmarks.figures import BenchError, Results, column, ratios
 from benchmarks.sizing import RATE, Sizing
 from benchmarks.targets import TARGETS, Target
 from benchmarks.workloads import TITLES
@@ -38,7 +38,12 @@ def report(results: Results, machine: str, plot: str | None = None) -> str:
     ]
     if rows := _throughput(results):
         parts += ["## Throughput", *([f"![Calls a second, as in the table below]({plot})"] if plot else [])]
-        parts += [_table(["workload", "contender", *THROUGHPUT.values(), "commits only finished work"], rows)]
+        parts += [
+            _table(
+                ["workload", "contender", "toolfleet's rate to it", *THROUGHPUT.values(), "commits only finished work"],
+                rows,
+            )
+        ]
     if rows := _rows(results, TRIPS, ["p50_ms", "p99_ms", "worker_us"]):
         parts += ["## Round trip at 200 calls/s", _table(["", "p50, ms", "p99, ms", "worker CPU, µs a call"], rows)]
     if rows := _rows(results, SIZES, list(COSTS)):
@@ -59,11 +64,12 @@ def rewrite(page: str, figures: str) -> str:
 def _verdict(target: Target, results: Results) -> list[str]:
     row = [target.title, f"{target.side} {target.bound:,g} {target.unit}"]
     try:
-        values, remark = target.measure(results)
+        measured = target.measure(results)
     except KeyError:
         return [*row, "", "not measured"]
-    result = _spread(values, 2 if target.unit == "times" else 0) + (f": {remark}" if remark else "")
-    return [*row, result, "met" if target.met_by(values) else "**missed**"]
+    result = _spread(measured.values, 2 if target.unit == "times" else 0)
+    result += f": {measured.remark}" if measured.remark else ""
+    return [*row, result, "met" if target.met_by(measured) else "**missed**"]
 
 
 def _throughput(results: Results) -> list[list[str]]:
@@ -71,6 +77,7 @@ def _throughput(results: Results) -> list[list[str]]:
         [
             title,
             contender.name,
+            _times(results, workload, contender.name),
             *(_spread([figures[figure] for figures in rounds]) for figure in THROUGHPUT),
             "yes" if contender.commits_finished else "no",
         ]
@@ -78,6 +85,11 @@ def _throughput(results: Results) -> list[list[str]]:
         for contender in CONTENDERS
         if (rounds := results.get(f"{workload}/{contender.name}"))
     ]
+
+
+def _times(results: Results, workload: str, contender: str) -> str:
+    ours, theirs = f"{workload}/toolfleet", f"{workload}/{contender}"
+    return f"{median(ratios(results, ours, theirs, 'rate')):,.2f}" if ours in results and ours != theirs else ""
 
 
 def _rows(results: Results, titles: dict[str, str], figures: Sequence[str]) -> list[list[str]]:

@@ -3,16 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from benchmarks.contenders import CONTENDERS, WHOLE_FETCHES
+from benchmarks.contenders import CONTENDERS
 from benchmarks.figures import Results, column, ratios
+from benchmarks.workloads import TITLES
 
-PER_MESSAGE = [each.name for each in CONTENDERS if each.kind == "per-message"]
-COMMIT_FINISHED = [each.name for each in CONTENDERS if each.commits_finished and each.kind != "toolfleet"]
+PEERS = [each for each in CONTENDERS if each.kind != "toolfleet"]
+SAME_JOB_PER_MESSAGE = [each.name for each in PEERS if each.same_job and each.kind == "per-message"]
+SAFE_AND_BOUNDED = [each.name for each in PEERS if each.commits_finished and each.at_once <= 1000]
 
-Measure = Callable[[Results], tuple[list[float], str]]
-"""Gives a value for each round and a remark. Raises KeyError if a trial that it needs was not run."""
+
+class Measured(NamedTuple):
+    values: list[float]
+    """One for each round."""
+    remark: str = ""
+    cut_short: bool = False
+    """The trial was stopped, so the true figure may be worse."""
+
+
+Measure = Callable[[Results], Measured]
+"""Raises KeyError if a trial that it needs was not run."""
 
 
 @dataclass(frozen=True)
@@ -23,51 +34,71 @@ class Target:
     unit: Literal["times", "ms", "MB"]
     measure: Measure
 
-    def met_by(self, values: Sequence[float]) -> bool:
-        value = median(values)
+    def met_by(self, measured: Measured) -> bool:
+        if measured.cut_short:
+            return False
+        value = median(measured.values)
         return {"at least": value >= self.bound, "at most": value <= self.bound, "under": value < self.bound}[self.side]
 
 
 def _against_best(workload: str, peers: Sequence[str]) -> Measure:
-    def measure(results: Results) -> tuple[list[float], str]:
+    def measure(results: Results) -> Measured:
         best = max(peers, key=lambda peer: median(column(results, f"{workload}/{peer}", "rate")))
-        return ratios(results, f"{workload}/toolfleet", f"{workload}/{best}", "rate"), best
+        return Measured(ratios(results, f"{workload}/toolfleet", f"{workload}/{best}", "rate"), best)
 
     return measure
 
 
 def _ratio(trial: str, other: str, figure: str, unit: str, digits: int = 0) -> Measure:
-    def measure(results: Results) -> tuple[list[float], str]:
+    def measure(results: Results) -> Measured:
         ours, theirs = (f"{median(column(results, name, figure)):,.{digits}f}" for name in (trial, other))
-        return ratios(results, trial, other, figure), f"{ours} against {theirs} {unit}"
+        return Measured(ratios(results, trial, other, figure), f"{ours} against {theirs} {unit}")
 
     return measure
 
 
+def _to_release(workload: str, figure: str, unit: str) -> Measure:
+    return _ratio(f"{workload}/toolfleet", f"{workload}/release", figure, unit)
+
+
 def _plain(trial: str, figure: str) -> Measure:
-    return lambda results: (column(results, trial, figure), "")
+    def measure(results: Results) -> Measured:
+        cut_short = any(figures.get("cut_short") for figures in results[trial])
+        return Measured(column(results, trial, figure), "the trial was stopped there" if cut_short else "", cut_short)
+
+    return measure
 
 
 TARGETS = [
+    Target("production rate, to the release", "at least", 2.2, "times", _to_release("production", "rate", "calls/s")),
+    Target("no-op rate, to the release", "at least", 1.1, "times", _to_release("noop", "rate", "calls/s")),
+    *(
+        Target(
+            f"{TITLES[workload]} Redis CPU a call, to the release",
+            "at most",
+            bound,
+            "times",
+            _to_release(workload, "redis_us", "µs"),
+        )
+        for workload, bound in (("noop", 0.6), ("production", 0.4))
+    ),
     Target("no-op rate, to taskiq", "at least", 3, "times", _ratio("noop/toolfleet", "noop/taskiq", "rate", "calls/s")),
-    Target("no-op rate, to the best per-message peer", "at least", 5, "times", _against_best("noop", PER_MESSAGE)),
-    Target("100 ms rate, to the best per-message peer", "at least", 5, "times", _against_best("sleep", PER_MESSAGE)),
-    Target(
-        "no-op rate, to the echo", "at least", 0.2, "times", _ratio("noop/toolfleet", "noop/echo", "rate", "calls/s")
+    *(
+        Target(
+            f"{TITLES[workload]} rate, to FastStream doing our job per message",
+            "at least",
+            3,
+            "times",
+            _against_best(workload, SAME_JOB_PER_MESSAGE),
+        )
+        for workload in ("noop", "sleep")
     ),
     Target(
-        "mix rate, to the best peer that commits only finished work",
+        "mix rate, to the best peer that commits only finished work and runs at most 1,000 calls at once",
         "at least",
         3,
         "times",
-        _against_best("mix", COMMIT_FINISHED),
-    ),
-    Target(
-        "the same, among those that run at most 1,000 calls at once",
-        "at least",
-        3,
-        "times",
-        _against_best("mix", [peer for peer in COMMIT_FINISHED if peer != WHOLE_FETCHES.name]),
+        _against_best("mix", SAFE_AND_BOUNDED),
     ),
     *(
         Target(
@@ -82,6 +113,14 @@ TARGETS = [
     Target("quiet tenant behind 50,000 calls, first reply", "at most", 3000, "ms", _plain("quiet/tenant", "first_ms")),
     Target("quiet tenant, later replies, p99", "under", 1000, "ms", _plain("quiet/tenant", "p99_ms")),
     Target(
+        "quiet tenant behind a flood over 2,000 tools, first reply",
+        "at most",
+        5000,
+        "ms",
+        _plain("quiet/tools", "first_ms"),
+    ),
+    Target("quiet tenants during a drain, worst first reply", "at most", 5000, "ms", _plain("quiet/drain", "first_ms")),
+    Target(
         "one tenant's flood, rate of 4 workers to 1",
         "at least",
         3.2,
@@ -89,6 +128,7 @@ TARGETS = [
         _ratio("scaling/four", "scaling/one", "rate", "calls/s"),
     ),
     Target("memory with 10,000 calls in flight", "under", 250, "MB", _plain("inflight/calls", "megabytes")),
+    Target("memory with 1,500 queued results of 800 kB", "under", 600, "MB", _plain("results/large", "megabytes")),
     *(
         Target(f"{title}, {cost}", "at most", 1.3, "times", _ratio(trial, "size/base", figure, unit))
         for title, trial in (

@@ -5,6 +5,10 @@ import time
 from collections.abc import Callable
 
 SLOW_SECONDS = 5.0
+LARGE_BYTES = 800_000
+MANY_TOOLS = [f"slow_{number}" for number in range(2000)]
+LINGERING = "lingering"
+"""The Redis key under which a long call leaves its process id."""
 TITLES = {"noop": "no-op", "production": "production", "sleep": "100 ms", "mix": "mix"}
 SECONDS: dict[str, Callable[[int], float]] = {
     "noop": lambda n: 0,

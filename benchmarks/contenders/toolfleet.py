@@ -1,9 +1,13 @@
 """The tools that a toolfleet worker serves in every trial."""
 
 import asyncio
+import os
+import secrets
+
+from redis.asyncio import Redis
 
 from benchmarks.trial import Trial
-from benchmarks.workloads import perform
+from benchmarks.workloads import LARGE_BYTES, LINGERING, perform
 from toolfleet import Toolbox
 
 trial = Trial.current()
@@ -28,4 +32,19 @@ async def meet(n: int) -> int:
     """Wait until every call of the trial is running, so that an ok reply proves that they all were at once."""
     await everybody.wait()
     await asyncio.sleep(0.5)
+    return n
+
+
+@tools.tool(effect="write")
+async def large(n: int) -> str:
+    """Return random text, which is different for each call and hardly compresses."""
+    return secrets.token_urlsafe(LARGE_BYTES * 3 // 4)
+
+
+@tools.tool(effect="write", timeout=80)
+async def linger(n: int) -> int:
+    """Say which process runs this call, and take a minute."""
+    async with Redis.from_url(trial.results) as redis:
+        await redis.set(LINGERING, os.getpid())
+    await asyncio.sleep(60)
     return n

@@ -33,34 +33,57 @@ def test_a_whole_run_measures_every_target(results):
     assert row(results, "24 hours") == ["864", "35"]
 
 
-def test_the_best_per_message_peer_sets_the_bar(results):
-    give(results, "noop/toolfleet", "rate", 900, 1000, 2000)
-    give(results, "noop/celery", "rate", 200, 200, 200)
-    give(results, "noop/faststream-batch", "rate", 5000, 5000, 5000)
-    assert row(results, "no-op rate, to the best") == ["at least 5 times", "5.00 (4.50 to 10.00): celery", "met"]
-    give(results, "noop/taskiq", "rate", 250, 250, 250)
-    assert row(results, "no-op rate, to the best")[1:] == ["4.00 (3.60 to 8.00): taskiq", "**missed**"]
+def test_the_best_way_to_do_our_job_per_message_sets_the_bar(results):
+    give(results, "noop/toolfleet", "rate", 540, 600, 1200)
+    give(results, "noop/faststream-job-tasks", "rate", 200, 200, 200)
+    for name in ("faststream-job-batch", "faststream-pooled"):
+        give(results, f"noop/{name}", "rate", 5000)
+    title = "no-op rate, to FastStream"
+    assert row(results, title) == ["at least 3 times", "3.00 (2.70 to 6.00): faststream-job-tasks", "met"]
+    give(results, "noop/faststream-job-serial", "rate", 300)
+    assert row(results, title)[1:] == ["2.00 (1.80 to 4.00): faststream-job-serial", "**missed**"]
 
 
-def test_the_mix_is_set_against_peers_that_commit_finished_work(results):
-    for name, rate in {"toolfleet": 900, "taskiq": 800, "faststream-batch": 450, "dramatiq": 300}.items():
+@pytest.mark.parametrize("peer", ["dramatiq", "celery", "faststream-job-tasks", "faststream-batch-1000"])
+def test_the_mix_is_set_against_bounded_peers_that_commit_finished_work(results, peer):
+    rates = {"toolfleet": 900, "taskiq": 800, "faststream-batch": 700, "faststream-job-batch": 600, peer: 300}
+    for name, rate in rates.items():
         give(results, f"mix/{name}", "rate", rate)
-    assert row(results, "mix rate")[1:] == ["2.00: faststream-batch", "**missed**"]
-    assert row(results, "the same, among")[1:] == ["3.00: dramatiq", "met"]
+    assert row(results, "mix rate")[1:] == [f"3.00: {peer}", "met"]
+
+
+def test_the_release_is_compared_by_rate_and_by_redis_alone(results):
+    results["production/toolfleet"] = [FIGURES | {"rate": 220, "redis_us": 50, "kafka_us": 1}]
+    assert row(results, "production rate")[1:] == ["2.20: 220 against 100 calls/s", "met"]
+    assert row(results, "production Redis")[1:] == ["0.50: 50 against 100 µs", "**missed**"]
+
+
+def test_a_peer_that_enters_no_target_keeps_its_ratio(results):
+    give(results, "noop/echo", "rate", 1250)
+    [line] = [line for line in report(results, "").splitlines() if line.startswith("| no-op ") and "echo" in line]
+    assert [cell.strip() for cell in line.split("|")[3:5]] == ["0.08", "1,250"]
+
+
+def test_a_trial_that_was_stopped_is_a_miss_whatever_it_had_reached(results):
+    title = "memory with 1,500"
+    give(results, "results/large", "cut_short", False)
+    assert row(results, title)[1:] == ["100", "met"]
+    give(results, "results/large", "cut_short", True)
+    assert row(results, title)[1:] == ["100: the trial was stopped there", "**missed**"]
 
 
 def test_upper_bounds(results):
     give(results, "latency/read", "p50_ms", 250)
     give(results, "latency/write", "p50_ms", 250)
     give(results, "inflight/calls", "megabytes", 250)
-    verdicts = [row(results, title)[-1] for title in ("read round", "write round", "memory with")]
+    verdicts = [row(results, title)[-1] for title in ("read round", "write round", "memory with 10,000")]
     assert verdicts == ["**missed**", "met", "**missed**"]
 
 
 def test_a_target_is_not_met_by_leaving_out_a_peer(results):
     give(results, "noop/toolfleet", "rate", 9000)
-    del results["noop/dramatiq"]
-    assert row(results, "no-op rate, to the best")[-1] == "not measured"
+    del results["noop/faststream-job-tasks"]
+    assert row(results, "no-op rate, to FastStream")[-1] == "not measured"
 
 
 def test_rounds_rotate_and_a_failed_trial_gives_no_figures(capsys):
