@@ -1,5 +1,6 @@
 """Fixtures for every test: the servers, a namespace on them, and the corpus."""
 
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -26,6 +27,16 @@ def pytest_configure(config):
     # A developer's own settings must neither change a test nor aim it at their servers.
     for name in [name for name in os.environ if name.startswith("TOOLFLEET_") and name != "TOOLFLEET_CORPUS"]:
         del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # Imports make many objects that stay. Searching them for garbage takes much of the time to collect the tests.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
