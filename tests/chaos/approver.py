@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from toolfleet.admin.approvals import Approvals
 from toolfleet.admin.connections import Connections, Refused
 from toolfleet.errors import SetupError
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import LedgerDown
 from toolfleet.settings import Settings
 
 _PASSING = (Refused, SetupError, LedgerDown)

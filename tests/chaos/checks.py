@@ -80,4 +80,16 @@ def all_is_committed(evidence):
             yield f"the commit of {place} stands at {history.commits.get(place)}, and its last request at {last}"
 
 
-CHECKS = (unknowns_were_in_flight, starts_were_claimed, outcomes_fit_their_kind, history_is_whole, all_is_committed)
+def tracing_was_on(evidence):
+    if not any(step["event"] == "span" and step["name"].startswith("execute_tool") for step in evidence.history.steps):
+        yield "no attempt had a span"
+
+
+CHECKS = (
+    tracing_was_on,
+    unknowns_were_in_flight,
+    starts_were_claimed,
+    outcomes_fit_their_kind,
+    history_is_whole,
+    all_is_committed,
+)

@@ -16,6 +16,7 @@ APP = "tests.chaos.app:tools"
 PARTITIONS = 12
 LEASE_SECONDS = 3
 SETTINGS = {"lease_seconds": LEASE_SECONDS, "drain_seconds": 10, "concurrency": 200}
+SETTINGS |= {"tracing": True, "policy_function": "tests.chaos.app:decide"}
 POLICY = "[tenants.metered]\nrate = 20\nconcurrency = 2\n"
 EXPECTED_ERRORS = ()
 """Phrases of the errors that workers may log."""

@@ -22,7 +22,7 @@ def evidence(error=None, *, kind="guarded", at=105, claims=(), cutoffs=(FREEZE,)
     reply = name | {"final": True, "ok": error is None, "error": error}
     history.add("requests", Message("calls", 0, 0, 0, b"acme", json.dumps(name).encode(), []))
     history.add("replies", Message("replies", 0, 0, at * 1000, b"acme", json.dumps(reply).encode(), []))
-    history.steps = [name | {"event": "start", "kind": "guarded"}]
+    history.steps = [name | {"event": "start", "kind": "guarded"}, {"event": "span", "name": "execute_tool t"}]
     return checks.Evidence(history, {CALL: kind}, {(*CALL, "1")}, list(claims), list(cutoffs))
 
 
@@ -105,3 +105,9 @@ def test_a_seed_gives_one_plan_with_every_kind_of_fault():
     counts = Counter(name for lane in plan(1, 100, 290).values() for _, name in lane)
     assert counts.total() == 100
     assert counts.keys() == FAULTS.keys()
+
+
+def test_a_run_without_spans_fails():
+    untraced = evidence(claims=[claim()])
+    untraced.history.steps.pop()
+    assert failing(untraced) == ["tracing_was_on"]

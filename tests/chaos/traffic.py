@@ -66,6 +66,8 @@ KINDS = {
     "approved": Kind(1, "wire", OK, {"value": "approve"}, seconds=(0, 0.5), guarded=True),
     "denied": Kind(0.3, "email", {"denied"}, {"value": "deny"}, guarded=True),
     "flood": Kind(0, "flooding", OK, seconds=(0.05, 0.15), tenants=("flooder",), guarded=True),
+    "refused by a check": Kind(0.5, "write", {"invalid_arguments"}, {"value": "fails the check"}, guarded=True),
+    "blocked by the function": Kind(0.5, "write", {"not_permitted"}, {"value": "fails the policy"}, guarded=True),
     "not permitted": Kind(0.5, "write", {"not_permitted"}, fields={"allow_writes": False}),
 }
 

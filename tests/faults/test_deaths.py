@@ -84,7 +84,7 @@ def test_a_worker_that_wakes_after_its_lease_settles_its_calls_and_overwrites_no
     done, not_yet = run_until(fleet, "effect", "write", AFTER), run_until(fleet, "start", "pay", BEFORE)
     harmless = run_until(fleet, "start", "write", BEFORE | {"fail": "other"})
     queued = fleet.send("write")
-    fleet.audit(queued, "proposed")
+    sleeper.wait_metric("toolfleet_calls_open", 6)
 
     sleeper.freeze()
     eventually(lambda: psutil.Process(sleeper.pid).status() == psutil.STATUS_STOPPED, "the freeze")

@@ -78,7 +78,7 @@ def test_sigterm_without_redis_exits_and_leaves_its_calls_to_the_next_worker(fle
     begin()
     leaver.wait_metric("toolfleet_redis_up", 0)
     waiting = fleet.send("write")
-    fleet.audit(waiting, "proposed")
+    leaver.wait_metric("toolfleet_calls_open", 3)
     fleet.journal.open("go")
     fleet.journal.wait("end", count=2)
 

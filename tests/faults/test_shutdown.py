@@ -31,7 +31,7 @@ def test_the_drain_answers_what_ends_in_time_and_passes_on_the_rest(make_fleet):
     brief = [run_until(fleet, "start", tool, {"gate": "brief"}) for tool in KINDS]
     long = [run_until(fleet, "start", tool, {"gate_after": "long"}) for tool in KINDS]
     queued = fleet.send("write")
-    fleet.audit(queued, "proposed")
+    leaver.wait_metric("toolfleet_calls_open", 9)
 
     leaver.terminate()
     leaver.wait_log("draining")

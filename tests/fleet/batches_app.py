@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from tests.support.app import add_scripted, tools
 from toolfleet.ledger.calls import Ledger
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker.call import effects
+from toolfleet.worker.call import ledger_claim
 
 seen = ContextVar("seen", default=())
 
@@ -49,6 +49,6 @@ def faulty(function, id, id_of):
     return call
 
 
-effects.fingerprint_of = faulty(effects.fingerprint_of, "bad-ticket", lambda request, _: request.id)
+ledger_claim.fingerprint_of = faulty(ledger_claim.fingerprint_of, "bad-ticket", lambda request, _: request.id)
 Runner.start = faulty(Runner.start, "bad-start", lambda _, tool, checked, ctx, *rest: ctx.id)
-Ledger._record = faulty(Ledger._record, "bad-record", lambda _, ticket, *rest: ticket.identity[3])
+Ledger.record = faulty(Ledger.record, "bad-record", lambda _, ticket, *rest: ticket.identity[3])

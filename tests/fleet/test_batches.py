@@ -1,4 +1,4 @@
-"""Calls that arrive together take their steps together, and each still has a fate of its own."""
+"""Calls that arrive together share batches in Kafka and Redis, and each still has a fate of its own."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def together(served):
     wait_idle(served.workers[0])
 
 
-def test_each_call_that_leaves_the_batch_ends_as_it_would_alone(served, together):
+def test_each_unusual_call_in_a_batch_ends_as_it_would_alone(served, together):
     done = served.send("write", {"value": 1})
     assert served.reply(done)["ok"]
     odd = [

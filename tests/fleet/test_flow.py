@@ -84,7 +84,7 @@ def test_sigterm_finishes_running_calls_and_leaves_the_rest_to_the_next_worker(m
     running = fleet.send_all([request(tool, {"gate": "go"}) for tool in ("write", "write_plain")])
     fleet.journal.wait("start", count=2)
     queued = fleet.send("write")
-    fleet.audit(queued, "proposed")
+    worker.wait_metric("toolfleet_calls_open", 3)
     worker.terminate()
     worker.wait_log("draining")
     late = fleet.send("write")

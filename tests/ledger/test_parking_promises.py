@@ -53,7 +53,7 @@ class GatedCalls(Calls):
                 if (delivery := self.resume(debt, refused=False, network="fine")).attempt:
                     self.end(delivery, sure=True, then="record", network="fine")
                 if delivery in self.debts and delivery.gone:
-                    self.bench.do(self.bench.parked.paid, debt)
+                    self.bench.do(self.bench.parked.sent, debt)
         assert self.era or not self.owed, f"{self.owed} are never answered"
         assert self.era or not self.bench.redis.exists(f"{self.bench.key}:owed")
         super().teardown()
@@ -107,7 +107,7 @@ class GatedCalls(Calls):
     @rule()
     def a_debt_is_paid(self):
         debt = self.debts.pop(self.random.choice(self.payable()))
-        self.send(partial(self.bench.parked.paid, debt), self.network())
+        self.send(partial(self.bench.parked.sent, debt), self.network())
 
     @precondition(lambda self: self.lossy and self.seen)
     @rule()

@@ -122,7 +122,7 @@ def test_an_entry_outlasts_the_retention_until_its_debt_is_paid(bench, state):
         bench.make_due()
         (debt,) = sweep(bench)
         for _ in range(2):
-            bench.do(bench.parked.paid, debt)
+            bench.do(bench.parked.sent, debt)
         assert all(left <= DAY for key, left in bench.lifetimes().items() if key != bench.marker)
 
 
@@ -199,7 +199,7 @@ def test_a_debt_is_offered_once_a_lease_until_it_is_paid(bench):
     record(bench, owner, OK)
     bench.make_due()
     assert sweep(bench) == [debt]
-    bench.do(bench.parked.paid, debt)
+    bench.do(bench.parked.sent, debt)
     bench.make_due()
     assert sweep(bench) == []
 

@@ -163,7 +163,7 @@ class Calls(RuleBasedStateMachine):
                 conclude(verdict)
             return
         verdict = self.send(partial(self.ledger.claim, copy.copy(delivery.ticket), delivery.refusal), network)
-        if type(verdict) is int:
+        if verdict and verdict.kind == "run":
             assert delivery.refusal is None
             delivery.attempt = self.starts(delivery, applied)
             delivery.held = delivery.ticket.token

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import UnreadableEntry
+from toolfleet.ledger.strikes import Strikes
 from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
@@ -29,7 +30,7 @@ def said(verdict):
         return verdict
     if type(verdict) is list:
         return verdict[0].decode()
-    return verdict.body if verdict.kind == "answer" else verdict.kind
+    return {"run": verdict.attempt, "answer": verdict.body}.get(verdict.kind, verdict.kind)
 
 
 def claim(bench, ticket, refusal=None):
@@ -228,19 +229,19 @@ def test_an_entry_of_a_later_version_fails_alone(bench):
     bench.redis.set(bench.key, json.dumps({"v": 2}), ex=60)
 
     async def one_batch():
-        operations = bench.ledger.claim(bench.ticket("r1")), bench.ledger.strike("calls/0/7", "t", 0)
+        operations = bench.ledger.claim(bench.ticket("r1")), Strikes(bench.store).add("calls/0/7", "t", 0)
         return await asyncio.gather(*operations, return_exceptions=True)
 
     error, strikes = bench.run(one_batch())
-    assert isinstance(error, LedgerDown)
+    assert isinstance(error, UnreadableEntry)
     assert "upgrade toolfleet" in str(error)
     assert strikes == 0
 
 
 def test_strikes_count_starts_that_never_ended(bench):
     def strike(token, known):
-        return twice(bench, bench.ledger.strike, "calls/0/7", token, known)
+        return twice(bench, Strikes(bench.store).add, "calls/0/7", token, known)
 
     assert [strike("a", 0), strike("b", 0), strike("c", 1), strike("d", 0)] == [0, 1, 1, 2]
-    bench.do(bench.ledger.clear_strikes, "calls/0/7")
+    bench.do(Strikes(bench.store).clear, "calls/0/7")
     assert strike("e", 0) == 0

@@ -10,6 +10,7 @@ from toolfleet.errors import UsageError
 from toolfleet.policy import Verdict
 from toolfleet.policy.facts import Facts
 from toolfleet.settings import Settings
+from toolfleet.tools.run.runner import Runner
 from toolfleet.worker.app.policy_function import FAILED, PolicyFunction, load_function
 from toolfleet_contracts import Request
 
@@ -17,7 +18,10 @@ ASK = Verdict("ask_admin", "why not")
 
 
 def ask(function, call=None, seconds=30):
-    return asyncio.run(PolicyFunction(function, seconds, 2).ask(call))
+    async def run():
+        return await PolicyFunction(function, seconds).start(Runner(2), call).result
+
+    return asyncio.run(run())
 
 
 async def asks(call):
@@ -53,16 +57,17 @@ def test_a_late_answer_does_not_count():
     assert ask(stubborn, seconds=0.01) == FAILED
 
 
-def test_a_hung_function_blocks_its_calls_and_holds_few_threads():
-    release, started = threading.Event(), []
+async def test_a_hung_function_holds_few_threads_and_calls_that_it_never_saw_get_no_verdict():
+    release, entered, runner = threading.Event(), threading.Semaphore(0), Runner(5, max_stuck=2, grace=0)
+    function = PolicyFunction(lambda call: entered.release() or release.wait(30), 0.05)
+    for _ in range(2):
+        run = function.start(runner, None)
+        entered.acquire()
+        assert await run.result == FAILED
 
-    async def flood():
-        function = PolicyFunction(lambda call: started.append(call) or release.wait(30), 0.05, 2)
-        return await asyncio.gather(*map(function.ask, range(20)))
-
-    assert asyncio.run(flood()) == [FAILED] * 20
+    unasked = await function.start(runner, None).result
     release.set()
-    assert len(started) <= 2
+    assert (unasked.error, unasked.retryable, runner.stuck) == ("failed", True, 2)
 
 
 def test_it_cannot_change_the_call():

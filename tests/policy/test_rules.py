@@ -9,7 +9,7 @@ from toolfleet.policy.decision import ACTIONS
 from toolfleet.policy.file import parse_policy
 from toolfleet.settings import Settings
 from toolfleet.worker.app.policy_file import PolicyFile
-from toolfleet.worker.offline import rehearse
+from toolfleet.worker.offline import explain
 from toolfleet_contracts import Request
 
 YES, NO, DOUBT = "applies", "does not apply", "cannot tell"
@@ -20,7 +20,7 @@ def judge(rules, tool="write", arguments=None, **fields):
     policy = PolicyFile(None)
     policy.current = parse_policy("".join(lines).encode())
     fields = {"id": "1", "tenant": "acme", "allow_writes": True, "tool": tool, "arguments": arguments} | fields
-    return asyncio.run(rehearse(Request(**fields), tools, policy, Settings()))
+    return asyncio.run(explain(Request(**fields), tools, policy, Settings()))
 
 
 @pytest.mark.parametrize(

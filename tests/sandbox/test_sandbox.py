@@ -22,7 +22,7 @@ def start(code, tools=TOOLS, timeout=60, **arguments):
 
 
 async def run(code, tools=TOOLS, **arguments):
-    return json.loads((await start(code, tools, **arguments).outcome).body)
+    return json.loads((await start(code, tools, **arguments).result).body)
 
 
 def processes():
@@ -137,13 +137,13 @@ async def test_processes_are_bounded_and_killed_on_cancellation_and_timeout():
     tools = python_sandbox(seconds=100, processes=1)
     first = start("while True: pass", tools)
     [process] = await until(processes)
-    assert (await start("1", tools, timeout=0.5).outcome).error == "timeout"
+    assert (await start("1", tools, timeout=0.5).result).error == "timeout"
     assert processes() == [process]
     first.cancel()
     await until(lambda: not processes())
     second = start("while True: pass", tools, timeout=2)
     await until(processes)
-    assert (await second.outcome).error == "timeout"
+    assert (await second.result).error == "timeout"
     await until(lambda: not processes())
 
 
@@ -153,7 +153,7 @@ async def test_a_process_that_is_killed_is_worth_a_retry():
     [process] = await until(processes)
     await until(lambda: process.cpu_times().user > 0.1)
     process.kill()
-    assert (await attempt.outcome).retryable
+    assert (await attempt.result).retryable
 
 
 @pytest.mark.parametrize("option", [{"seconds": None}, {"memory_mb": 0}, {"output_kb": "1"}, {"processes": -1}])

@@ -12,8 +12,9 @@ from scripts.stack import Redis, free_port
 from tests.security.manual import redis_rules
 from tests.support.fleet import request
 from tests.support.waiting import PATIENCE, eventually
+from toolfleet.ledger.failures import LedgerDown
 from toolfleet.ledger.health import Durability, heartbeat
-from toolfleet.ledger.store import LedgerDown, Store
+from toolfleet.ledger.store import Store
 from toolfleet.settings import load_settings
 
 USER = {"redis_username": "fleet", "redis_password": "hunter2"}
@@ -61,7 +62,7 @@ async def store(nodes, namespace):
 
 def claim(store, key, token):
     identity = token, "fingerprint", token, "acme", "id", "pay"
-    return store.apply(key, "claim", *identity, False, store.last_seen, False, "", False, 0, False)
+    return store.apply(key, "claim", *identity, store.last_seen, False, {})
 
 
 @pytest.mark.real_kafka

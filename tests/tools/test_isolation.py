@@ -37,7 +37,7 @@ def define(handler=app.act, tools=None, **options):
 
 async def warm(runner, *arguments, **options):
     tools = define(*arguments, **options)
-    await runner.warm(tools)
+    await runner.warm(tools.registry.tools())
     return tools.find("t")
 
 
@@ -50,7 +50,7 @@ def start(runner, tool, timeout=30, **arguments):
 
 
 async def reply(runner, tool, **arguments):
-    return jsontext.loads((await start(runner, tool, **arguments).outcome).body)
+    return jsontext.loads((await start(runner, tool, **arguments).result).body)
 
 
 async def pid(runner, tool):
@@ -74,7 +74,7 @@ def alive(pids):
 
 async def test_context_models_hooks_output_and_prints_work(runner, capfd):
     tool = await warm(runner, app.book, app.tools)
-    outcome = await start(runner, tool, day="2030-01-02").outcome
+    outcome = await start(runner, tool, day="2030-01-02").result
     body = jsontext.loads(outcome.body)
     assert body["content"] == {
         "ctx": ["acme", context().idempotency_key, {"plan": "pro"}, 2, True],
@@ -110,7 +110,7 @@ async def test_errors_and_awkward_results_mean_what_they_do_in_the_worker(runner
         assert "secret" not in str(there)
         if how in ("wrap", "stray"):
             assert logs[0]["event"] == logs[1]["event"]
-            assert "secret" in str(logs[1]["exc_info"].__cause__ or logs[1]["exc_info"])
+            assert "secret" in logs[1]["exception"]
     assert await pid(runner, isolated) == first != os.getpid()
 
 
@@ -125,7 +125,7 @@ async def test_an_interruption_kills_every_descendant(runner, tmp_path, effect, 
     assert alive(pids) == pids
     if cancel:
         attempt.cancel()
-    assert (await attempt.outcome).error == error
+    assert (await attempt.result).error == error
     assert (await attempt.late).error == error
     assert (alive(pids), runner.stuck) == ([], 0)
     assert await pid(runner, tool) not in pids
@@ -141,13 +141,13 @@ async def test_a_crash_fails_only_its_own_call(runner, tmp_path, effect, how, er
     neighbour = start(runner, tool, how="wait", note=str(tmp_path / "gate"))
     crashing = start(runner, tool, how=how, note=str(tmp_path / "pids"))
     queued = start(runner, tool)
-    outcome = await crashing.outcome
+    outcome = await crashing.result
     assert (outcome.error, outcome.retryable, outcome.unexpected) == (error, False, True)
     assert said in outcome.detail
     assert alive(await noted(tmp_path / "pids")) == []
-    assert (await queued.outcome).status == "success"
+    assert (await queued.result).status == "success"
     (tmp_path / "gate").unlink()
-    assert (await neighbour.outcome).status == "success"
+    assert (await neighbour.result).status == "success"
 
 
 @linux
@@ -156,7 +156,7 @@ async def test_a_process_that_passes_its_memory_cap_is_replaced(runner):
     first = await pid(runner, tool)
     with capture_logs() as logs:
         assert (await reply(runner, tool, how="leak"))["error"] == "failed"
-    assert "MemoryError" in str(logs[0]["exc_info"])
+    assert "MemoryError" in logs[0]["exception"]
     assert await pid(runner, tool) != first
 
 
@@ -166,11 +166,11 @@ async def test_a_call_that_waits_for_a_process_has_no_effect(runner, tmp_path):
     first = await noted(tmp_path / "gate")
     late, cancelled = (start(runner, tool, seconds, note=str(tmp_path / "ran")) for seconds in (0.05, 30))
     cancelled.cancel()
-    assert (await cancelled.outcome).status == "not_run"
-    outcome = await late.outcome
+    assert (await cancelled.result).status == "not_run"
+    outcome = await late.result
     assert (outcome.error, outcome.retryable, late.late) == ("failed", True, None)
     (tmp_path / "gate").unlink()
-    await running.outcome
+    await running.result
     assert [await pid(runner, tool)] == first
     assert not (tmp_path / "ran").exists()
 
@@ -180,12 +180,12 @@ async def test_a_call_sent_to_a_process_that_never_takes_it_is_known_not_to_have
     os.kill(first := await pid(runner, tool), signal.SIGSTOP)
     attempt = start(runner, tool)
     os.kill(first, signal.SIGKILL)
-    second = jsontext.loads((await attempt.outcome).body)["content"]
+    second = jsontext.loads((await attempt.result).body)["content"]
     assert second != first
 
     os.kill(second, signal.SIGSTOP)
     attempt = start(runner, tool, 0.05)
-    assert (await attempt.outcome).error == "outcome_unknown"
+    assert (await attempt.result).error == "outcome_unknown"
     assert ((await attempt.late).error, (await attempt.late).retryable) == ("failed", True)
 
 
@@ -194,13 +194,13 @@ async def test_a_process_ends_itself_when_its_worker_cannot(runner):
     host = await pid(runner, tool)
     attempt = start(runner, tool, 0.2, how="hang")
     eventually(lambda: not alive([host]), "the process to end")  # blocks the loop, as in a frozen worker
-    assert (await attempt.outcome).error == "outcome_unknown"
+    assert (await attempt.result).error == "outcome_unknown"
 
 
 async def test_killing_the_keeper_does_not_leave_the_handler_running(runner, tmp_path):
     attempt = start(runner, await warm(runner), how="wait", note=str(tmp_path / "gate"))
     psutil.Process((await noted(tmp_path / "gate"))[0]).parent().kill()
-    assert "signal 9" in (await attempt.outcome).detail
+    assert "signal 9" in (await attempt.result).detail
 
 
 async def test_a_retired_tool_finishes_its_calls_and_runs_its_shutdown_hooks(runner, tmp_path):
@@ -210,7 +210,7 @@ async def test_a_retired_tool_finishes_its_calls_and_runs_its_shutdown_hooks(run
     pids = await noted(tmp_path / "gate")
     runner.retire(tool)
     (tmp_path / "gate").unlink()
-    assert [(await attempt.outcome).status for attempt in (running, queued)] == ["success"] * 2
+    assert [(await attempt.result).status for attempt in (running, queued)] == ["success"] * 2
     await until(lambda: not alive(pids))
     assert (tmp_path / "farewell").exists()
     refused = await reply(runner, tool)

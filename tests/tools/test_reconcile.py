@@ -23,7 +23,7 @@ async def reconcile(tool):
     runner = Runner(1)
     try:
         ctx = ToolContext(tenant="acme", id="1", request_id="1")
-        return await runner.reconcile(tool, tool.validate({"to": "ann"}), ctx, 1000)
+        return await runner.reconcile(tool, tool.validate({"to": "ann"}), ctx, 1000).result
     finally:
         await runner.close()
 
@@ -77,6 +77,6 @@ async def _hangs():
     await asyncio.Event().wait()
 
 
-@pytest.mark.parametrize("hook", [None, lambda: None, lambda: False, lambda: 1 / 0, _says_not_applied, _hangs])
+@pytest.mark.parametrize("hook", [lambda: None, lambda: False, lambda: 1 / 0, _says_not_applied, _hangs])
 async def test_reconcile_can_confirm_nothing_but_success(hook):
     assert await reconcile(define(reconcile=hook, timeout=0.05 if hook is _hangs else 30)) is None

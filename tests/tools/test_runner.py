@@ -75,7 +75,7 @@ async def test_every_kind_of_handler_runs_with_the_callers_context_variables(run
     decorated = functools.wraps(native)(lambda **arguments: native(**arguments))
     for handler in (plain, native, forgot_to_await, decorated, Instance(), functools.partial(native)):
         attempt = start(runner, handler, n=1)
-        assert await content(attempt.outcome) == ["acme", 1, "v", handler is not plain]
+        assert await content(attempt.result) == ["acme", 1, "v", handler is not plain]
         attempt.cancel()
         assert attempt.late is None
 
@@ -90,7 +90,7 @@ async def test_any_exception_is_an_unknown_outcome_and_goes_to_the_log(runner, k
 
     for handler in (plain, native):
         with capture_logs() as logs:
-            outcome = await start(runner, handler).outcome
+            outcome = await start(runner, handler).result
         assert (outcome.error, outcome.unexpected) == ("outcome_unknown", True)
         assert b"hunter2" not in outcome.body
         assert [entry["log_level"] for entry in logs] == ["error"]
@@ -107,7 +107,7 @@ async def test_a_handler_that_swallows_cancellation_is_answered_on_time_and_sett
         return [ctx.cancelled, ctx.remaining < 0.005]
 
     attempt = start(runner, stubborn, timeout=0.01)
-    outcome = await attempt.outcome
+    outcome = await attempt.result
     assert (outcome.error, outcome.transient, runner.stuck) == ("outcome_unknown", True, 1)
     finish.set()
     assert await content(attempt.late) == [True, True]
@@ -119,7 +119,7 @@ async def test_a_handler_that_obeys_cancellation_stays_unknown(runner):
         await asyncio.Future()
 
     attempt = start(runner, obedient, timeout=0.01)
-    await attempt.outcome
+    await attempt.result
     late = await attempt.late
     assert (late.error, late.unexpected, runner.stuck) == ("outcome_unknown", False, 0)
 
@@ -136,7 +136,7 @@ async def test_a_plain_handler_wakes_on_cancellation_and_can_say_it_did_nothing(
     attempt = start(runner, patient)
     await gate.entered.acquire()
     attempt.cancel()
-    assert (await attempt.outcome).error == "outcome_unknown"
+    assert (await attempt.result).error == "outcome_unknown"
     assert (await attempt.late).error == "cancelled"
 
 
@@ -151,12 +151,12 @@ async def test_a_call_that_ends_before_its_start_never_starts(runner):
     cancelled = [start(runner, lambda: ran.append("cancelled")), start(runner, native)]
     for attempt in cancelled:
         attempt.cancel()
-        assert ((await attempt.outcome).error, attempt.late) == ("cancelled", None)
+        assert ((await attempt.result).error, attempt.late) == ("cancelled", None)
     for attempt in (timed_out, start(runner, native, timeout=0)):
-        assert ((await attempt.outcome).error, attempt.late) == ("failed", None)
+        assert ((await attempt.result).error, attempt.late) == ("failed", None)
     gate.opened.set()
-    await first.outcome
-    await start(runner, lambda: ran.append("next")).outcome
+    await first.result
+    await start(runner, lambda: ran.append("next")).result
     assert ran == ["next"]
 
 
@@ -172,9 +172,9 @@ async def test_cancelling_in_a_race_with_the_thread_never_hides_a_run(runner):
         if n % 2:
             await asyncio.sleep(0)
         attempt.cancel()
-        if (await (attempt.late or attempt.outcome)).status == "success":
+        if (await (attempt.late or attempt.result)).status == "success":
             admitted.add(n)
-    await start(runner, lambda: None).outcome
+    await start(runner, lambda: None).result
     assert ran == admitted
 
 
@@ -184,12 +184,12 @@ async def test_stuck_threads_are_bounded_per_tool_and_starve_no_other(runner):
         attempts.append(start(runner, gate.hold))
         await gate.entered.acquire()
         attempts[-1].cancel()
-    refused = start(runner, gate.hold).outcome.result()
+    refused = start(runner, gate.hold).result.result()
     assert (refused.error, refused.kind, runner.stuck) == ("failed", "transport", 2)
-    assert await content(start(runner, lambda: 1, name="other").outcome) == 1
+    assert await content(start(runner, lambda: 1, name="other").result) == 1
     gate.opened.set()
     assert [await content(attempt.late) for attempt in attempts] == [True, True]
-    assert await content(start(runner, gate.hold).outcome) is True
+    assert await content(start(runner, gate.hold).result) is True
 
 
 async def test_a_thousand_handlers_block_at_once():
@@ -199,7 +199,7 @@ async def test_a_thousand_handlers_block_at_once():
     for _ in attempts:
         await gate.entered.acquire()
     gate.opened.set()
-    assert [await content(attempt.outcome) for attempt in attempts] == [True] * 1000
+    assert [await content(attempt.result) for attempt in attempts] == [True] * 1000
     await runner.close()
 
 
@@ -216,7 +216,7 @@ async def main():
     attempt = runner.start(tool, tool.validate({}), ToolContext(tenant="a", id="1", request_id="1"), 30, 1000)
     entered.wait()
     await runner.close()
-    assert (attempt.outcome.result().error, runner.stuck) == ("outcome_unknown", 1)
+    assert (attempt.result.result().error, runner.stuck) == ("outcome_unknown", 1)
 
 asyncio.run(main())
 """
@@ -251,7 +251,7 @@ async def test_checks(runner, check, verdict):
 
     tool = define(pay, check=check, timeout=0.01 if check is hang else 30)
     with capture_logs():
-        outcome = await runner.check(tool, tool.validate({"amount": 5}), context())
+        outcome = await runner.check(tool, tool.validate({"amount": 5}), context()).result
     assert (outcome and (outcome.error, outcome.detail)) == verdict
 
 

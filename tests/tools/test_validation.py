@@ -205,7 +205,7 @@ def test_a_crashing_validator_is_logged_and_not_quoted(error):
 
     with capture_logs() as logs:
         assert said(typed(Annotated[str, AfterValidator(crash)]), {"x": "a"}) == ["/: could not be validated"]
-    assert logs[0]["exc_info"] is error
+    assert type(error).__name__ in logs[0]["exception"]
 
 
 def test_issues_are_bounded():

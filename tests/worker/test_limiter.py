@@ -1,7 +1,6 @@
 """One worker's limiter, on the real script."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +11,8 @@ from toolfleet.ledger.store import Store
 from toolfleet.policy.quotas import Quota
 from toolfleet.settings import Settings
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.scheduling.limits import Limiter, tenant_limits
+from toolfleet.worker.scheduling import limits
+from toolfleet.worker.scheduling.limiter import Limiter, Terms
 from toolfleet_contracts import Request
 
 pytestmark = pytest.mark.real_kafka
@@ -21,9 +21,9 @@ pytestmark = pytest.mark.real_kafka
 class Counted(Permits):
     asked = 0
 
-    async def acquire(self, token, limits):
+    def acquire(self, token, limits):
         self.asked += 1
-        return await super().acquire(token, limits)
+        return super().acquire(token, limits)
 
 
 @pytest.fixture
@@ -37,37 +37,37 @@ def limiter(permits):
     return Limiter(permits, Ledger(permits.store).new_token, lease_seconds=60)
 
 
-def call_under(**quota):
-    call = Delivery(Record("calls", 0, 0, 0, None, b"", ()), Request(id="1", tenant="acme", tool="pay"))
-    call.limits = tenant_limits("acme", Quota(**quota))
-    return call
+async def enter(limiter, **quota):
+    """A permit or a refusal, with a slot that is always to be had."""
+    delivery = Delivery(Record("calls", 0, 0, 0, None, b"", ()), Request(id="1", tenant="acme", tool="pay"))
+    terms = Terms(limits.of_tenant("acme", Quota(**quota)))
+    return await limiter.enter(delivery, terms, lambda: asyncio.sleep(0), lambda: None)
 
 
-async def enter(limiter, call):
-    """None once it holds its limits, with a slot that is always to be had."""
-    return await limiter.enter(call, lambda: asyncio.sleep(0), lambda: None)
-
-
-async def test_a_line_under_a_rate_and_a_concurrency_does_not_all_ask_for_each_start(limiter, permits):
-    async def run(call):
-        assert await enter(limiter, call) is None
+async def test_a_queue_under_a_rate_and_a_concurrency_does_not_all_ask_for_each_start(limiter, permits):
+    async def run():
+        permit = await enter(limiter, rate=50, concurrency=1)
         await asyncio.sleep(0)
-        limiter.leave(call)
+        limiter.leave(permit, None)
 
-    await asyncio.gather(*(run(call_under(rate=50, concurrency=1)) for _ in range(120)))
+    await asyncio.gather(*(run() for _ in range(120)))
 
     assert permits.asked < 120 * 10
 
 
-async def test_a_stuck_handler_keeps_its_own_permit_and_no_later_one(limiter):
-    stuck, quota = call_under(concurrency=2), {"concurrency": 2, "over_limit": "refuse"}
-    stuck.attempt = SimpleNamespace(late=asyncio.get_running_loop().create_future())
-    for _ in range(2):  # the second time for a retry that starts nothing
-        assert await enter(limiter, stuck) is None
-        limiter.leave(stuck)
+@pytest.mark.parametrize("quota", [{"concurrency": 1200}, {"rate": 0.01, "concurrency": 5}, {"rate": 7}])
+async def test_of_those_who_ask_in_one_tick_the_first_get_as_many_places_as_there_are(limiter, quota):
+    places = min(max(quota.get("rate", 9999), 1), quota.get("concurrency", 9999))
+    asked = await asyncio.gather(*(enter(limiter, over_limit="refuse", **quota) for _ in range(1500)))
 
-    assert await enter(limiter, call_under(**quota)) is None
-    assert (await enter(limiter, call_under(**quota))).error == "rate_limited"
-    stuck.attempt.late.set_result(None)
+    assert [isinstance(permit, str) for permit in asked] == [True] * places + [False] * (1500 - places)
+
+
+async def test_a_stuck_handler_keeps_its_permit_until_it_ends(limiter):
+    quota, late = {"concurrency": 1, "over_limit": "refuse"}, asyncio.get_running_loop().create_future()
+    limiter.leave(await enter(limiter, **quota), late)
+
+    assert (await enter(limiter, **quota)).error == "rate_limited"
+    late.set_result(None)
     await asyncio.sleep(0)
-    assert await enter(limiter, call_under(**quota)) is None
+    assert isinstance(await enter(limiter, **quota), str)

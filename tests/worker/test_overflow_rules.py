@@ -12,11 +12,11 @@ LOOK = 0.2
 
 
 @pytest.fixture
-def floods():
-    room = Admission(100, 1_000_000)
+def rules():
+    admission = Admission(100, 1200, 1_000_000)
     for _ in range(700):
-        room.add(LOUD, 0)
-    return OverflowRules(room, 100, "overflow")
+        admission.add(LOUD, 1)
+    return OverflowRules(admission, 100, "overflow")
 
 
 def waiting_at(source, offset):
@@ -28,33 +28,33 @@ def waiting_at(source, offset):
 @pytest.mark.parametrize(
     ("busy", "backlog", "moves"), [(0.1, 400, False), (0.1, 600, True), (0.9, 9000, False), (0.9, 11_000, True)]
 )
-def test_a_flood_moves_when_its_backlog_outlasts_a_patience_that_is_longer_without_cpu(floods, busy, backlog, moves):
+def test_a_flood_moves_when_its_backlog_outlasts_a_patience_that_is_longer_without_cpu(rules, busy, backlog, moves):
     source = waiting_at(PartitionBuffer(Partition("calls", 0), None), 0)
     for look in range(20):  # at 1,000 records a second
-        floods.review([(source, backlog, 200)], look * LOOK, LOOK, busy, spare_slots=False)
+        rules.review([(source, backlog, 200)], look * LOOK, LOOK, busy, spare_slots=False)
 
-    assert floods.should_move(source, LOUD, 0, admitted=False) is moves
-    assert not floods.should_move(source, QUIET, 1, admitted=False)
+    assert rules.should_move(source, LOUD, 0, admitted=False) is moves
+    assert not rules.should_move(source, QUIET, 1, admitted=False)
 
 
-def rests(floods, served):
+def rests(rules, served):
     """The seconds between passes over an overflow partition of 1,000 records, of which so many can run each time."""
     source, head, now, began = PartitionBuffer(Partition("overflow", 0), None), 0, 0, []
     while len(began) < 9:
         now += LOOK
-        floods.review([(waiting_at(source, head), head + 1000, 0)], now, LOOK, 0.1, spare_slots=True)
-        if floods.should_move(source, LOUD, head, admitted=False):
+        rules.review([(waiting_at(source, head), head + 1000, 0)], now, LOOK, 0.1, spare_slots=True)
+        if rules.should_move(source, LOUD, head, admitted=False):
             began.append(now)
             for n in range(1, 1000):
-                floods.should_move(source, LOUD if n % 2 else ("other", "tool"), head + n, admitted=False)
-                floods.should_move(source, QUIET, head + n, admitted=n <= served)
+                rules.should_move(source, LOUD if n % 2 else ("other", "tool"), head + n, admitted=False)
+                rules.should_move(source, QUIET, head + n, admitted=n <= served)
             head += 1000
     return [after - before for before, after in pairwise(began)]
 
 
-def test_passes_that_find_nothing_to_run_grow_rarer_up_to_a_bound(floods):
-    assert rests(floods, served=0) == pytest.approx([1.4 + 0.5 * 2**n for n in (1, 2, 3, 4, 5, 6, 6, 6)], abs=0.3)
+def test_passes_that_find_nothing_to_run_grow_rarer_up_to_a_bound(rules):
+    assert rests(rules, served=0) == pytest.approx([1.4 + 0.5 * 2**n for n in (1, 2, 3, 4, 5, 6, 6, 6)], abs=0.3)
 
 
-def test_passes_that_find_calls_to_run_keep_their_pace(floods):
-    assert rests(floods, served=100) == pytest.approx([1.9] * 8, abs=0.3)
+def test_passes_that_find_calls_to_run_keep_their_pace(rules):
+    assert rests(rules, served=100) == pytest.approx([1.9] * 8, abs=0.3)

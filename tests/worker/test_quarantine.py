@@ -7,7 +7,9 @@ import pytest
 from toolfleet.broker import Record
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import Store
+from toolfleet.ledger.strikes import Strikes
 from toolfleet.settings import Settings
+from toolfleet.worker.call.decisions import KILLER
 from toolfleet.worker.call.quarantine import Quarantine
 from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts import Request
@@ -37,7 +39,11 @@ async def test_starts_that_still_run_elsewhere_are_no_deaths(ledger):
 
     watches = []
     for number in range(4):
-        watches.append(asyncio.create_task(Quarantine(ledger, LEASE).watch(delivery(), "handler", run)))
+        watches.append(
+            asyncio.create_task(
+                Quarantine(Strikes(ledger.store), ledger.new_token, LEASE).watch(delivery(), "handler", run)
+            )
+        )
         if number < 3:
             await started.acquire()
 
@@ -48,9 +54,8 @@ async def test_starts_that_still_run_elsewhere_are_no_deaths(ledger):
 
 async def test_three_deaths_in_one_step_set_a_call_aside_in_that_step_alone(ledger):
     for known in range(3):
-        await ledger.strike("calls/0/7/1/check", ledger.new_token(), known)
-    quarantine, call = Quarantine(ledger, LEASE), delivery()
+        await Strikes(ledger.store).add("calls/0/7/1/check", ledger.new_token(), known)
+    quarantine, call = Quarantine(Strikes(ledger.store), ledger.new_token, LEASE), delivery()
 
     assert await quarantine.watch(call, "handler", lambda: asyncio.sleep(0, "ran")) == "ran"
-    assert (await quarantine.watch(call, "check", lambda: asyncio.sleep(0, "ran"))).error == "failed"
-    assert call.dead_reason == "worker_killer"
+    assert await quarantine.watch(call, "check", lambda: asyncio.sleep(0, "ran")) is KILLER

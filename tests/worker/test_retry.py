@@ -4,7 +4,7 @@ import pytest
 
 from toolfleet import Toolbox, ToolError
 from toolfleet.tools.run.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
-from toolfleet.worker.call.retry import delay_before_retry, may_retry
+from toolfleet.worker.call.decisions import delay_before_retry, may_retry
 
 
 def tool(effect="read", retries=3, **options):

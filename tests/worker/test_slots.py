@@ -59,7 +59,7 @@ def test_slots_go_to_the_neediest_and_none_is_idle_or_lost(size, steps):
         assert callers.slots.used == size or not callers.waiting
     while callers.running:
         callers.finish()
-    assert (callers.slots.used, callers.slots._tenants, callers.slots._line) == (0, {}, [])
+    assert (callers.slots.used, callers.slots._tenants, callers.slots._heap) == (0, {}, [])
 
 
 def test_equal_tenants_take_turns_behind_a_flood():
@@ -82,7 +82,7 @@ def test_waiters_who_leave_take_no_memory():
     for _ in range(1000):
         callers.ask("b")
         callers.leave_line(0)
-    assert len(callers.slots._line) < 100
+    assert len(callers.slots._heap) < 100
     assert len(callers.slots._tenants["b"].waiting) == 1
     callers.ask("b")
     assert callers.finish() == "b"

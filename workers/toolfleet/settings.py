@@ -169,7 +169,7 @@ class Settings(BaseSettings):
     max_depth: int = Field(MAX_DEPTH, ge=2, le=128)
     """The deepest nesting in a request."""
     max_open_bytes: int = Field(64_000_000, ge=1000)
-    """How many bytes of unfinished requests a worker takes on before it stops reading."""
+    """How many bytes of unfinished requests a worker takes on. Large results may take twice as many."""
     fetch_wait_seconds: float = Field(0.1, ge=0.001, le=5)
     """How long Kafka may hold a fetch that finds nothing."""
     metric_tenants: Annotated[tuple[str, ...], NoDecode, _Commas] = ()
@@ -182,6 +182,11 @@ class Settings(BaseSettings):
     """debug, info, warning or error."""
     log_format: Annotated[Literal["auto", "json", "text"], _Keyword] = "auto"
     """json, text, or auto: text on a terminal and JSON elsewhere."""
+
+    @property
+    def max_open_calls(self) -> int:
+        """How many unfinished requests a worker takes on."""
+        return 2 * self.concurrency + 1000
 
     @field_validator(*SECRETS, mode="before")
     @classmethod

@@ -11,9 +11,9 @@ from toolfleet.admin.letter import moment
 from toolfleet.admin.selection import Selection
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError, UsageError
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.health import heartbeat
 from toolfleet.ledger.operators import Entry, Operators
-from toolfleet.ledger.store import LedgerDown
 from toolfleet_contracts import Cancel, jsontext
 
 _WORDS = {
@@ -97,7 +97,7 @@ class Calls:
         check_names(tenant, id)
         audit.check_signature(by, note)
         before = None
-        with suppress(SetupError, LedgerDown, NotFound):  # reads run, and are cancelled, without Redis
+        with suppress(SetupError, LedgerError, NotFound):  # reads run, and are cancelled, without Redis
             await self._found_ledger()
             before = await self.show(tenant, id)
         connections, tool = self._connections, before.entry.tool if before else ""

@@ -107,12 +107,8 @@ class Rules:
         lane = topics.lane_from(destination(letter, topics))
         if self.settings.tenant_topics and lane != topics.lane_of(request.tenant):
             return f"its tenant may not be served from {lane.calls}"
-        topic = request.reply_to or lane.replies
-        if not topics.may_answer(lane, topic):
-            return f"{topic} is not a reply topic"
-        if (partition := request.reply_partition or 0) >= self.partitions(topic):
-            return f"its reply topic {topic} does not exist, or has no partition {partition}"
-        return None
+        issue = topics.reply_issue(lane, request, self.partitions)
+        return f"its replies cannot go to {request.reply_to or lane.replies} ({issue})" if issue else None
 
 
 def resolve_command(request: Request) -> str:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from toolfleet.admin.connections import Connections
 from toolfleet.errors import SetupError
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.health import take_pulse
 from toolfleet.ledger.roster import Roster, WorkerReport
-from toolfleet.ledger.store import LedgerDown, Store
+from toolfleet.ledger.store import Store
 from toolfleet_contracts import ToolDescriptor
 
 
@@ -56,5 +57,5 @@ class Fleet:
 def _reporting_outage(store: Store) -> Iterator[None]:
     try:
         yield
-    except LedgerDown as error:
+    except LedgerError as error:
         raise SetupError(f"Redis at {store.address} does not answer ({error})") from None

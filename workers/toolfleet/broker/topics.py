@@ -1,7 +1,9 @@
 """The names of one namespace's topics, and which may carry whose calls and replies."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
+
+from toolfleet_contracts import Issue, Request
 
 
 class Lane(NamedTuple):
@@ -43,3 +45,14 @@ class Topics:
             return True
         name = topic.removeprefix(f"{lane.replies}.")
         return name != topic and (lane != self._shared or name.partition(".")[0] not in self._own)
+
+    def reply_issue(self, lane: Lane, request: Request, partitions: Callable[[str], int]) -> Issue | None:
+        """Why replies cannot go where the request says. `partitions` gives 0 for a topic that does not exist."""
+        topic = request.reply_to or lane.replies
+        if request.reply_to and not self.may_answer(lane, topic):
+            return Issue(path="/reply_to", message=f"must be {lane.replies} or {lane.replies}.<name>, and no other's")
+        if (request.reply_partition or 0) < (count := partitions(topic)):
+            return None
+        if count:
+            return Issue(path="/reply_partition", message=f"must be less than {count}")
+        return Issue(path="/reply_to", message="names a topic that does not exist")

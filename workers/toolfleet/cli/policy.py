@@ -44,7 +44,7 @@ def check(
     from toolfleet.tools.loading import load_app
     from toolfleet.worker.app.policy_file import PolicyFile
     from toolfleet.worker.app.policy_function import load_function
-    from toolfleet.worker.offline import rehearse
+    from toolfleet.worker.offline import explain
 
     if tool is None and settings.policy is None:
         fail("name the file with --policy or TOOLFLEET_POLICY, or a call to explain", 2)
@@ -67,7 +67,7 @@ def check(
         tools = toolbox if toolbox is not None else _stand_in(tool, effect)
         async with tools.running():  # its hooks may add tools, and open what their checks use
             found = {"rules": len(rules), "warnings": review(rules, toolbox)}
-            return found | (await rehearse(request, tools, policy, settings) if request else {})
+            return found | (await explain(request, tools, policy, settings) if request else {})
 
     try:
         report = asyncio.run(examine())

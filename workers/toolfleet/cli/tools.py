@@ -75,7 +75,7 @@ def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
     async def examine(tools: "Toolbox") -> dict[str, Any]:
         runner = Runner(max_threads=1)
         try:
-            await runner.warm(tools)
+            await runner.warm(tools.registry.tools())
         finally:
             await runner.close()
         return {"tools": len(tools.registry.tools()), "errors": review(tools), "warnings": doubts(tools)}

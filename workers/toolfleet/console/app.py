@@ -20,7 +20,7 @@ from toolfleet.console import approvals, calls, letters, overview
 from toolfleet.console.render import HEADERS, render, url
 from toolfleet.console.visit import Visit, form_key, host_name, read_form
 from toolfleet.errors import SetupError, UsageError
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import LedgerError
 
 log = structlog.get_logger()
 
@@ -170,7 +170,7 @@ def _problem(request: Request, visit: Visit | None, error: Exception) -> Respons
     detail = str(error)
     if isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
-    elif isinstance(error, LedgerDown):
+    elif isinstance(error, LedgerError):
         status, detail = 503, f"Redis does not answer ({error})"
     elif isinstance(error, ClientDisconnect):
         status = 400

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import orjson
 
 from toolfleet.ledger.calls import Ticket
+from toolfleet.ledger.failures import failure_of
 from toolfleet.ledger.store import Store
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet_contracts.identity import call_key
@@ -40,6 +41,8 @@ class PendingReply(NamedTuple):
     member: str
     text: str
     decision: Decision | None
+    still_parked: bool
+    """The call waits on, for its other requests."""
 
 
 class Announcement(NamedTuple):
@@ -59,22 +62,26 @@ def parking(record: str, ask: str, window_seconds: float, deadline_ms: int | Non
     }
 
 
+def _decision(text: bytes) -> Decision | None:
+    return Decision.from_stored(orjson.loads(text or b"null"))
+
+
 class Parked:
     def __init__(self, store: Store) -> None:
         self.store = store
 
     async def sweep(self, shard: str, calls: int) -> list[PendingReply]:
         """Expire what has waited too long, and take what is owed for a lease's time."""
-        found = await self.store.apply(f"{shard}marker", "sweep", calls, _EXPIRED)
+        found, errors = await self.store.apply(f"{shard}marker", "sweep", calls, _EXPIRED)
+        for error in errors:
+            self.store.note_failure(failure_of(error.decode(errors="replace")))
         return [
-            PendingReply(
-                key.decode(), member.decode(), text.decode(), Decision.from_stored(orjson.loads(decision or "null"))
-            )
-            for key, member, text, decision in found
+            PendingReply(key.decode(), member.decode(), text.decode(), _decision(decision), bool(parked))
+            for key, member, text, decision, parked in found
         ]
 
-    async def paid(self, debt: PendingReply) -> None:
-        await self.store.apply(debt.key, "paid", debt.member)
+    async def sent(self, reply: PendingReply) -> None:
+        await self.store.apply(reply.key, "paid", reply.member)
 
     async def announcements(self) -> list[Announcement]:
         """Take at most one of each shard. Each is offered again, ever more seldom, until it is `announced`."""

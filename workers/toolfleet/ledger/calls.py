@@ -6,35 +6,43 @@ import secrets
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from toolfleet.ledger.store import LedgerDown, Store, results_of
+from toolfleet.ledger.store import Store
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet_contracts import Request
 from toolfleet_contracts.identity import call_key, digest
 
+Kind = Literal[
+    "run", "free", "recorded", "answer", "conflict", "unknown", "wait", "stale", "large",
+    "to_park", "to_join", "parked", "crowded",
+]  # fmt: skip
+
 
 class Response(NamedTuple):
-    """What the ledger says, when it is not "run".
+    """What the ledger tells a delivery.
 
+    run: start attempt number `attempt`. free: you only looked, and a claim would have said that.
     recorded: send the outcome that you gave. answer: send `body`. conflict, unknown: say so.
-    wait: another delivery is running it. stale: you are not the owner, so claim again to learn what to say.
-    free: you only looked, and a claim would have started an attempt.
-    parked: the ledger now owes this request its reply. to_park: claim again, with `parking`.
-    crowded: too many requests wait on this approval already.
+    wait: another delivery is running it. stale: claim again to learn where you stand.
+    large: the answer has `body` bytes, so make room, and claim again with `has_room`.
+    to_park, to_join: claim again with `parking`, which starts a wait for approval or joins one.
+    parked: the ledger now owes this request its reply. crowded: too many requests wait on this approval already.
     """
 
-    kind: Literal["recorded", "answer", "conflict", "unknown", "wait", "stale", "free", "parked", "to_park", "crowded"]
+    kind: Kind
     body: bytes = b""
     why: str = ""
     token: str = ""
+    attempt: int = 0
 
 
-RECORDED = Response("recorded")
+RECORDED, FREE, STALE = Response("recorded"), Response("free"), Response("stale")
+_USUAL = {1: Response("run", attempt=1), b"recorded": RECORDED, b"free": FREE}
 
 
-def _verdict(result: list[Any]) -> Response:
-    if result[0] == b"recorded":
-        return RECORDED
-    return Response(result[0].decode(), *result[1:2], *(part.decode() for part in result[2:]))
+def _response(result: Any) -> Response:
+    if type(result) is int:
+        return _USUAL.get(result) or Response("run", attempt=result)
+    return _USUAL.get(result[0]) or Response(result[0].decode(), *result[1:2], *(part.decode() for part in result[2:]))
 
 
 @dataclass(slots=True, eq=False)
@@ -49,8 +57,12 @@ class Ticket:
     earlier_token: str = ""
     level_needed: int = 0
     """Whose approval the policy asks for: see `approvals.LEVELS`."""
+    scope: str | None = None
+    """Of the handler that an approval must be for."""
     parking: dict[str, Any] | None = None
     """What the ledger keeps if it parks the request: see `approvals.parking`."""
+    has_room: bool = False
+    """For a large answer."""
 
 
 class Ledger:
@@ -72,61 +84,32 @@ class Ledger:
         """A token is never used for two starts, so a delayed operation of one attempt cannot touch the next."""
         ticket.earlier_token, ticket.token = ticket.token, self.new_token()
 
-    async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> int | Response:
-        """The attempt's number if the handler may start. With a `refusal` it never may."""
-        result = await self._claim(ticket, refusal, only_look)
-        return result if type(result) is int else _verdict(result)
+    def claim(
+        self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False
+    ) -> asyncio.Future[Response]:
+        """With a `refusal`, the response is never "run"."""
+        terms: dict[str, object] = {}  # most claims have none, and Redis pays for each word that it decodes
+        if ticket.idempotent:
+            terms["idempotent"] = True
+        if refusal:
+            terms["refusal"] = refusal.body.decode()
+        if ticket.earlier_token:
+            terms["earlier_token"] = ticket.earlier_token
+        if ticket.has_room:
+            terms["has_room"] = True
+        if ticket.level_needed:
+            terms |= {"level_needed": ticket.level_needed, "scope": ticket.scope or False}
+        if ticket.parking:
+            terms["parking"] = ticket.parking
+        operation = ("claim", ticket.token, *ticket.identity, ticket.sent_at, only_look, terms)
+        return self.store.queue(ticket.key, operation, _response)
 
-    async def claim_all(self, tickets: list[Ticket]) -> list[int | Response | LedgerDown]:
-        results = await results_of([self._claim(ticket, None, False) for ticket in tickets])
-        return [_verdict(result) if type(result) is list else result for result in results]
-
-    def _claim(self, ticket: Ticket, refusal: Outcome | None, only_look: bool) -> asyncio.Future[Any]:
-        return self.store.apply(
-            ticket.key,
-            "claim",
-            ticket.token,
-            *ticket.identity,
-            ticket.idempotent,
-            ticket.sent_at,
-            refusal.body.decode() if refusal else False,
-            ticket.earlier_token,
-            only_look,
-            ticket.level_needed,
-            ticket.parking or False,
-        )
-
-    async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Response:
-        return _verdict(await self._record(ticket, token, outcome))
-
-    async def record_all(self, ended: list[tuple[Ticket, Outcome]]) -> list[Response | LedgerDown]:
-        """Record each ticket's current attempt."""
-        results = await results_of([self._record(ticket, ticket.token, outcome) for ticket, outcome in ended])
-        return [_verdict(result) if type(result) is list else result for result in results]
-
-    def _record(self, ticket: Ticket, token: str, outcome: Outcome) -> asyncio.Future[Any]:
+    def record(self, ticket: Ticket, token: str, outcome: Outcome) -> asyncio.Future[Response]:
         facts = outcome.status, outcome.body.decode(), ticket.idempotent, ticket.sent_at
-        return self.store.apply(ticket.key, "record", token, *ticket.identity, *facts)
+        return self.store.queue(ticket.key, ("record", token, *ticket.identity, *facts), _response)
 
-    async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Response:
-        return _verdict(
-            await self.store.apply(ticket.key, "rest", token, *ticket.identity, may_have_applied, hand_over)
-        )
+    def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> asyncio.Future[Response]:
+        return self.store.queue(ticket.key, ("rest", token, may_have_applied, hand_over), _response)
 
     def renew(self, ticket: Ticket, token: str) -> asyncio.Future[Any]:
         return self.store.apply(ticket.key, "renew", token)
-
-    async def strike(self, record: str, token: str, known: int) -> int:
-        return await self._on_strikes(record, "strike", token, known)
-
-    async def renew_strike(self, record: str, token: str) -> int:
-        return await self._on_strikes(record, "renew_strike", token)
-
-    async def deaths(self, record: str) -> int:
-        return await self._on_strikes(record, "deaths")
-
-    async def clear_strikes(self, record: str) -> int:
-        return await self._on_strikes(record, "clear_strikes")
-
-    async def _on_strikes(self, record: str, *operation: object) -> int:
-        return int(await self.store.apply(self.store.key("strikes", digest(record)), *operation))

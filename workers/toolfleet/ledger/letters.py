@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, Self
 
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.operators import confirmed
-from toolfleet.ledger.store import LedgerDown, Store
+from toolfleet.ledger.store import Store
 
 
 class Mark(NamedTuple):
@@ -40,7 +41,7 @@ class Sightings:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(LedgerDown):  # they expire
+        with suppress(LedgerError):  # they expire
             await self._store.on_every_shard("end_scan", self._scan)
 
     async def are_first(self, copies: Iterable[tuple[str, str]]) -> list[bool]:

@@ -2,10 +2,14 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from contextvars import Context
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from toolfleet.ledger.store import Store
+from toolfleet_contracts.identity import digest
 
 
 class Limit(NamedTuple):
@@ -15,23 +19,86 @@ class Limit(NamedTuple):
     size: float
     waits: bool
     """Over it a call waits. Otherwise it is refused."""
-    line: str = ""
-    """One owner's limits share a line, or all who wait would cross to the other each time that one gave way."""
+    queue: str = ""
+    """One owner's limits share a queue, or all who wait would cross to the other each time that one gave way."""
+
+
+Limits = tuple[Limit, ...]
+InTheWay = tuple[Limit, float]
+"""A limit, and the seconds until it may no longer be in the way."""
+
+_TOKENS_AT_ONCE = 1000  # Lua unpacks a few thousand values at most
 
 
 class Permits:
+    """The calls of a tick that have the same limits share one operation."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._key = f"{store.shards[0]}marker"
         self._worker = secrets.token_urlsafe(6)
+        self._wanted: defaultdict[Limits, dict[str, asyncio.Future[InTheWay | None]]] = defaultdict(dict)
+        self._released: defaultdict[Limits, list[str]] = defaultdict(list)
 
-    async def acquire(self, token: str, limits: Sequence[Limit]) -> tuple[Limit, float] | None:
-        """Take every limit or none. Returns the one in the way, and the seconds until it may not be."""
-        result = await self.store.apply(self._key, "acquire", token, self._worker, [limit[:4] for limit in limits])
-        return (limits[result[0] - 1], result[1] / 1000) if result else None
+    def acquire(self, token: str, limits: Limits) -> asyncio.Future[InTheWay | None]:
+        """Take every limit or none."""
+        self._send_soon()
+        answer = self._wanted[limits][token] = self.store.loop.create_future()
+        return answer
 
-    def hold(self, token: str, limits: Sequence[Limit], *, keep: bool) -> asyncio.Future[Any]:
-        """Renew places, or give them up. One that is neither lapses with the lease."""
-        done = self.store.apply(self._key, "hold", token, [x.name for x in limits if x.kind == "count"], keep)
-        done.add_done_callback(lambda _: done.cancelled() or done.exception())
-        return done
+    def release(self, token: str, limits: Limits) -> None:
+        """A place that is neither released nor renewed lapses with the lease."""
+        self._send_soon()
+        self._released[limits].append(token)
+
+    def renew(self, held: Mapping[str, Limits]) -> None:
+        tokens = defaultdict(list)
+        for token, limits in held.items():
+            tokens[limits].append(token)
+        self._hold(tokens, keep=True)
+
+    async def enter_waiting(self, tenant: str, call: str, size: int, seconds: float) -> bool:
+        """Count a call among its tenant's waiting ones, unless there are `size` others."""
+        return bool(await self.store.apply(self._waiting_key(tenant), "enter_waiting", call, size, int(seconds * 1000)))
+
+    async def leave_waiting(self, tenant: str, call: str) -> None:
+        await self.store.apply(self._waiting_key(tenant), "leave_waiting", call)
+
+    def _waiting_key(self, tenant: str) -> str:
+        return self.store.key("waiting", digest(tenant))
+
+    def _send_soon(self) -> None:
+        if not self._wanted and not self._released:
+            self.store.loop.call_soon(self._send, context=Context())
+
+    def _send(self) -> None:
+        released, self._released = self._released, defaultdict(list)
+        wanted, self._wanted = self._wanted, defaultdict(dict)
+        self._hold(released, keep=False)  # first, since those who ask may have been woken by these
+        for limits, answers in wanted.items():
+            for tokens in _in_parts(list(answers)):
+                sent = self.store.apply(self._key, "acquire", tokens, self._worker, [limit[:4] for limit in limits])
+                sent.add_done_callback(partial(_share_out, limits, [answers[token] for token in tokens]))
+
+    def _hold(self, tokens: Mapping[Limits, list[str]], *, keep: bool) -> None:
+        for limits, holders in tokens.items():
+            for limit in limits:
+                for part in _in_parts(holders) if limit.kind == "count" else ():
+                    sent = self.store.apply(self._key, "hold", limit.name, part, keep)
+                    sent.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+def _in_parts(tokens: list[str]) -> list[list[str]]:
+    return [tokens[start : start + _TOKENS_AT_ONCE] for start in range(0, len(tokens), _TOKENS_AT_ONCE)]
+
+
+def _share_out(limits: Limits, answers: list[asyncio.Future[InTheWay | None]], sent: asyncio.Future[Any]) -> None:
+    error = sent.exception()
+    granted, *refusal = [0] if error else sent.result()
+    for place, answer in enumerate(answers):
+        if answer.done():
+            continue
+        if error:
+            answer.set_exception(error)
+        else:
+            answer.set_result(None if place < granted else (limits[refusal[0] - 1], refusal[1] / 1000))

@@ -162,4 +162,4 @@ class Operators:
     async def reinstate(self, request: Request, fingerprint: str, seen: Entry | None) -> bool:
         """Put a forgotten call back as unknown, with an empty token. False if its entry is no longer `seen`."""
         ticket = Ledger(self._store).ticket(request, fingerprint, idempotent=False, sent_at=0)
-        return bool(await self._one(ticket.key, "reinstate", "", *ticket.identity, seen.changed_at if seen else 0))
+        return bool(await self._one(ticket.key, "reinstate", *ticket.identity, seen.changed_at if seen else 0))

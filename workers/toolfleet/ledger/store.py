@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import deque
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from contextvars import Context
 from itertools import islice
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import orjson
 import structlog
@@ -14,6 +16,7 @@ from redis.exceptions import NoScriptError
 
 from toolfleet import tls
 from toolfleet.ledger.cluster import Call, Cluster
+from toolfleet.ledger.failures import LedgerDown, LedgerError, UnreadableEntry, failure_of
 from toolfleet.ledger.sentinel import Sentinels
 from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Server, cause_of
 from toolfleet.settings import Settings
@@ -25,19 +28,24 @@ _BATCH_OPERATIONS = 500
 _BATCH_BYTES = 4_000_000
 _TEXT = itemgetter(1)
 _FOLLOW_SECONDS = 0.25
+_CAUSES_REMEMBERED = 20
 
 
-class LedgerDown(Exception):
-    """Redis did not confirm an operation. It may or may not have been applied, and is safe to send again."""
+T = TypeVar("T")
+_Queued = tuple[str, bytes, asyncio.Future[Any], Callable[[Any], Any] | None]
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._queue: deque[tuple[str, bytes, asyncio.Future[Any]]] = deque()
+        self._queue: deque[_Queued] = deque()
         self._flusher: asyncio.Task[None] | None = None
         self.shards = [f"{settings.namespace}:{{{settings.namespace}{shard}}}:" for shard in range(SHARDS)]
-        self._last_failure = ""
+        self._logged: dict[str, None] = {}
+        self._fault: Exception | None = None
+        self._broken = asyncio.Event()
+        self.unreadable = 0
+        """How many operations have met an entry that cannot be read."""
         self.last_seen = 0
         self.last_seen_on: dict[str, int] = {}
         """By shard. A Cluster's nodes have their own clocks, and lose their own writes."""
@@ -55,14 +63,14 @@ class Store:
         return self._cluster.primaries if self._cluster else [self._server]
 
     async def __aenter__(self) -> Self:
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             stack.push_async_callback(lambda: self._server.close())
             if self._settings.redis_sentinels:
                 sentinels = Sentinels(self._settings, self._settings.redis_sentinels)
                 stack.push_async_callback(sentinels.close)
                 self._server = Server(self._settings, await sentinels.primary(explain=True))
-                stack.push_async_callback(_end, self._loop.create_task(self._follow(sentinels)))
+                stack.push_async_callback(_end, self.loop.create_task(self._follow(sentinels)))
             await self._server.prepare()
             if (await self._server.info()).get("cluster_enabled"):
                 self._cluster = Cluster(self._settings, self._server, self.shards)
@@ -79,22 +87,40 @@ class Store:
 
     async def _follow(self, sentinels: Sentinels) -> None:
         """Ask all the time, not only after a failure: a deposed primary goes on taking writes that it will drop."""
-        while True:
-            await asyncio.sleep(_FOLLOW_SECONDS)
-            if (address := await sentinels.primary()) and address != self._server.address:
-                deposed, self._server = self._server, Server(self._settings, address)
-                log.warning("Redis has a new primary", redis=self.address)
-                await deposed.close()
+        with self._noting_faults():
+            while True:
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                if (address := await sentinels.primary()) and address != self._server.address:
+                    deposed, self._server = self._server, Server(self._settings, address)
+                    log.warning("Redis has a new primary", redis=self.address)
+                    await deposed.close()
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fault = error
+            self._broken.set()
+
+    async def watch(self) -> None:
+        """Raises what a task of the store's did not expect."""
+        await self._broken.wait()
+        raise RuntimeError("the connection to the ledger has failed") from self._fault
 
     def key(self, kind: str, digest: str) -> str:
         return f"{self.shards[int(digest[:2], 16) % SHARDS]}{kind}:{digest}"
 
     def apply(self, key: str, *operation: object) -> asyncio.Future[Any]:
-        """Queue one operation of the script. Its future raises LedgerDown if Redis does not confirm it."""
-        result = self._loop.create_future()
-        self._queue.append((key, orjson.dumps(operation), result))
+        """Queue one operation of the script. Its future raises a LedgerError if Redis does not confirm it."""
+        return self.queue(key, operation, None)
+
+    def queue(self, key: str, operation: tuple[object, ...], read: Callable[[Any], T] | None) -> asyncio.Future[T]:
+        """As `apply`, with the result passed through `read`."""
+        result = self.loop.create_future()
+        self._queue.append((key, orjson.dumps(operation), result, read))
         if self._flusher is None:
-            self._flusher = self._loop.create_task(self._flush())
+            self._flusher = self.loop.create_task(self._flush(), context=Context())
         return result
 
     async def on_every_shard(self, *operation: object) -> list[Any]:
@@ -111,25 +137,31 @@ class Store:
                 count = min(len(self._queue), _BATCH_OPERATIONS)
                 while count > 1 and sum(map(len, map(_TEXT, islice(self._queue, count)))) > _BATCH_BYTES:
                     count //= 2
-                batch = [self._queue.popleft() for _ in range(count)]
-                keys, operations, futures = zip(*batch, strict=True)
-                try:
-                    results = await self._run(keys, operations)
-                except FAILURES as error:
-                    cause = cause_of(error)
-                    futures += tuple(future for _, _, future in self._queue)
-                    self._queue.clear()
-                    results = [[b"error", cause.encode()]] * len(futures)
-                    self.note_down(cause)
-                for future, result in zip(futures, results, strict=True):
+                await self._send([self._queue.popleft() for _ in range(count)])
+        finally:
+            self._flusher = None
+
+    async def _send(self, batch: list[_Queued]) -> None:
+        cause = "toolfleet failed while talking to Redis"
+        with self._noting_faults():
+            keys, operations, futures, readers = zip(*batch, strict=True)
+            try:
+                results = await self._run(keys, operations)
+            except FAILURES as error:
+                self.note_down(cause := cause_of(error))
+            else:
+                for future, read, result in zip(futures, readers, results, strict=True):
                     if future.done():
                         continue
                     if type(result) is list and result and result[0] == b"error":
-                        future.set_exception(LedgerDown(result[1].decode(errors="replace")))
+                        future.set_exception(failure_of(result[1].decode(errors="replace")))
                     else:
-                        future.set_result(result)
-        finally:
-            self._flusher = None
+                        future.set_result(read(result) if read else result)
+                return
+        for _, _, future, _ in (*batch, *self._queue):  # what is queued behind a failure must not overtake it
+            if not future.done():
+                future.set_exception(LedgerDown(cause))
+        self._queue.clear()
 
     async def _run(self, keys: tuple[str, ...], operations: tuple[bytes, ...]) -> list[Any]:
         lease, retention = int(self._settings.lease_seconds * 1000), int(self._settings.retention_seconds * 1000)
@@ -163,7 +195,7 @@ class Store:
             for place, result in zip(places[shard], outcome, strict=True):
                 results[place] = result
         if failed:  # what is queued behind a failed operation must not overtake it
-            for key, _, future in self._queue:
+            for key, _, future, _ in self._queue:
                 if _shard_of(key) in failed and not future.done():
                     future.set_exception(LedgerDown(failed[_shard_of(key)]))
             self._queue = deque(queued for queued in self._queue if _shard_of(queued[0]) not in failed)
@@ -188,24 +220,31 @@ class Store:
             log.warning("the ledger does not answer; effectful calls wait for it", redis=self.address, cause=cause)
         self.up.clear()
 
-    def note_failure(self, error: LedgerDown) -> None:
-        """Log an operation that failed while others succeed, once for each cause."""
-        if self.up.is_set() and str(error) != self._last_failure:
-            self._last_failure = str(error)
-            log.error("the ledger refuses an operation; trying until it works", cause=str(error))
+    def note_failure(self, error: Exception) -> None:
+        """Count and log an operation that failed while others succeed. Each cause is logged once."""
+        unreadable, cause = isinstance(error, UnreadableEntry), str(error)
+        self.unreadable += unreadable
+        if not self.up.is_set() or cause in self._logged:
+            return
+        self._logged = dict.fromkeys([*self._logged, cause][-_CAUSES_REMEMBERED:])
+        if unreadable:
+            log.error("a ledger entry cannot be read; its call waits", cause=cause)
+        else:
+            log.error("the ledger refuses an operation; trying until it works", cause=cause)
 
     def note_up(self) -> None:
         if not self.up.is_set():
             log.info("the ledger answers again")
+            self._logged.clear()
         self.up.set()
 
 
 async def results_of(operations: list[asyncio.Future[Any]]) -> list[Any]:
-    """Each one's result, or its LedgerDown. Unlike `gather`, it mostly waits on one future: the last."""
+    """Each one's result, or its LedgerError. Unlike `gather`, it mostly waits on one future: the last."""
     try:
         for operation in reversed(operations):
             if not operation.done():
-                with suppress(LedgerDown):
+                with suppress(LedgerError):
                     await operation
     except asyncio.CancelledError:
         for operation in operations:

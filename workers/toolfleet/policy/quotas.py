@@ -16,4 +16,6 @@ class Quota(BaseModel):
     """Attempts a second, across the fleet."""
     concurrency: int | None = Field(None, ge=1)
     """Attempts running at once, across the fleet."""
+    waiting: int | None = Field(None, ge=1)
+    """Calls that wait for approval at once. One more is refused."""
     over_limit: Annotated[Literal["wait", "refuse"], Keyword] = "wait"

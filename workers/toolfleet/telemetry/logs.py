@@ -3,14 +3,16 @@
 import logging
 import sys
 from contextvars import ContextVar
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from toolfleet.settings import Settings
 from toolfleet_contracts import Request
+
+if TYPE_CHECKING:  # a tool's subprocess imports this module, and has no use for the settings
+    from toolfleet.settings import Settings
 
 current_request: ContextVar[Request | None] = ContextVar("current_request", default=None)
 current_trace_id: ContextVar[str | None] = ContextVar("current_trace_id", default=None)
@@ -55,6 +57,14 @@ def _redact(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     return event
 
 
+def redacted(**fields: Any) -> EventDict:
+    """The fields of a line about a user's code, with any `exc_info` as text, and without the call's secrets.
+
+    In a user's tests logging is not ours to configure, and structlog's default prints every frame's variables.
+    """
+    return _redact(None, "", structlog.processors.format_exc_info(None, "", fields))
+
+
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor, recolour it or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -75,7 +85,7 @@ def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     return event
 
 
-def configure_logging(settings: Settings) -> None:
+def configure_logging(settings: "Settings") -> None:
     """For programs of our own. Imported as a library, toolfleet leaves logging alone."""
     terminal = sys.stderr.isatty()
     shared: list[Processor] = [

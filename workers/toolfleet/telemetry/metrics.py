@@ -8,7 +8,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from toolfleet.telemetry.tallies import Tally, Timings
+from toolfleet.telemetry.tallies import Reading, Tally, Timings
 from toolfleet_contracts import deadletter
 
 UNKNOWN_TOOL = "(unknown)"
@@ -38,7 +38,9 @@ class Metrics:
         self.backlog = self._gauge(
             "backlog_calls", "Requests in this worker's partitions not yet started, read or unread."
         )
-        self.stuck = self._gauge("handlers_stuck", "Handlers still running after their timeout or cancellation.")
+        self.stuck = self._gauge(
+            "handlers_stuck", "Handlers and hooks still running after their timeout or cancellation."
+        )
         self.loop_lag = self._gauge("loop_lag_seconds", "How late the event loop last ran a timer.")
         self.replays = self._counter("replays", "Final replies that came from the ledger.")
         self.retries = self._counter("retries", "Attempts that were scheduled after a failure.", "tool").labels
@@ -52,6 +54,10 @@ class Metrics:
         self.approvals = self._gauge("pending_approvals", "Calls of the whole fleet that wait for a person.")
         self.oldest_approval = self._gauge("oldest_pending_approval_seconds", "How long the first of them has waited.")
         self.ledger_losses = self._counter("ledger_losses", "Times that Redis was found to have lost data.")
+        self.unreadable = Reading(
+            "toolfleet_unreadable_entries", "Operations that met a ledger entry which cannot be read.", self.registry
+        )
+        self.result_bytes = self._gauge("result_bytes", "Memory held for large results, present and expected.")
         self.redis_up = self._gauge("redis_up", "1 while the ledger answers.")
         self.kafka_up = self._gauge("kafka_up", "1 while Kafka answers.")
         self._gauge("worker_info", "Always 1.", "version").labels(version("toolfleet")).set(1)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric
@@ -36,6 +36,18 @@ class Tally:
         for values, count in self.counts.items():
             family.add_metric(values, count.value)
         yield family
+
+
+class Reading:
+    """A counter that another part keeps, and `read` gives."""
+
+    def __init__(self, name: str, meaning: str, registry: CollectorRegistry) -> None:
+        self._about = name, meaning
+        self.read: Callable[[], float] = lambda: 0
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily(*self._about, value=self.read())
 
 
 class Timings:

@@ -1,8 +1,8 @@
 """One trace from the caller, across Kafka, into the tool. OpenTelemetry is imported only when tracing is on."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from toolfleet.errors import UsageError
@@ -25,6 +25,7 @@ class Tracer:
             raise UsageError("tracing needs OpenTelemetry, which is missing: pip install 'toolfleet[otel]'") from None
         self.with_content = settings.trace_content
         self._trace = trace
+        self._context = context
         self._no_parent = context.Context()
         self._tracer = trace.get_tracer("toolfleet")
         self._propagator = TraceContextTextMapPropagator()
@@ -53,22 +54,31 @@ class Tracer:
         self._propagator.inject(carrier, self._trace.set_span_in_context(span))
         return span, [(name, value.encode()) for name, value in carrier.items()]
 
-    def process(self, topic: str, headers: _Headers, tenant: str, id: str) -> AbstractContextManager["Span"]:
-        carrier = {
-            name: value.decode(errors="replace") for name, value in headers if value and name.startswith("trace")
-        }
-        parent = self._propagator.extract(carrier, self._no_parent)
-        attributes = _messaging("process", topic, tenant, id)
-        return self._current(f"process {topic}", attributes, context=parent, kind=self._trace.SpanKind.CONSUMER)
+    def process(self, topic: str, headers: _Headers, tenant: str, id: str) -> "Span":
+        """A span for the worker to end. It stays current in the calling task, which must serve this call alone."""
+        parent = self._no_parent
+        if headers:
+            carrier = {name: v.decode(errors="replace") for name, v in headers if v and name.startswith("trace")}
+            parent = self._propagator.extract(carrier, parent)
+        span = self._tracer.start_span(f"process {topic}", parent, self._trace.SpanKind.CONSUMER)
+        if span.is_recording():  # most are not sampled, and should cost next to nothing
+            span.set_attributes(_messaging("process", topic, tenant, id))
+        self._context.attach(self._trace.set_span_in_context(span, parent))
+        return span
 
     def execute(self, tool: str, call_id: str, attempt: int) -> AbstractContextManager["Span"]:
-        attributes = {
+        attributes: dict[str, str | int] = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
             "gen_ai.tool.call.id": call_id,
             "toolfleet.attempt": attempt,
         }
-        return self._current(f"execute_tool {tool}", attributes)
+        return self._tracer.start_as_current_span(
+            f"execute_tool {tool}", attributes=attributes, record_exception=False, set_status_on_exception=False
+        )
+
+    def is_sampled(self) -> bool:
+        return self._trace.get_current_span().is_recording()
 
     def note(self, span: "Span", error: str | None) -> None:
         if error is not None:
@@ -76,13 +86,6 @@ class Tracer:
             if error != "pending_approval":
                 span.set_attribute("error.type", error)
                 span.set_status(self._trace.StatusCode.ERROR)
-
-    @contextmanager
-    def _current(self, name: str, attributes: dict[str, Any], **options: Any) -> Iterator["Span"]:
-        with self._tracer.start_as_current_span(
-            name, attributes=attributes, record_exception=False, set_status_on_exception=False, **options
-        ) as span:
-            yield span
 
 
 def for_caller(settings: Settings) -> Tracer | None:

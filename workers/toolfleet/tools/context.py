@@ -72,7 +72,13 @@ class ToolContext:
         finally:
             self._wakers.remove(wake)
 
-    def _cancel(self) -> None:
-        self._cancelled = True
-        for wake in self._wakers.copy():
-            wake()
+
+# For the runner. As methods, these two would be part of what a tool's author sees.
+def set_end(ctx: ToolContext, moment: float) -> None:
+    ctx._ends = moment
+
+
+def cancel(ctx: ToolContext) -> None:
+    ctx._cancelled = True
+    for wake in ctx._wakers.copy():
+        wake()

@@ -1,26 +1,17 @@
-"""One arrival of a request at this worker, and what has been learned about it so far."""
+"""One arrival of a request at this worker, and the ways in which it can be interrupted."""
 
 import asyncio
 import math
 import time
-from collections.abc import Sequence
-from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from typing import Any
 
 from toolfleet.broker import Record
-from toolfleet.ledger.approvals import LEVELS, Decision, Level
-from toolfleet.ledger.limits import Limit
+from toolfleet.ledger.approvals import Decision
 from toolfleet.tools import ToolContext
-from toolfleet.tools.arguments.reading import Arguments
-from toolfleet.tools.arguments.validation import Checked
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.tools.run.runner import Attempt
-from toolfleet.tools.secrets.redaction import Redaction
+from toolfleet.tools.run.runs import Run
 from toolfleet_contracts import Request
-from toolfleet_contracts.deadletter import Reason
-from toolfleet_contracts.words import Authorization
 
 CANCELLED = Outcome.cancelled_before_start()
 EXPIRED = Outcome.refusal("expired", "the deadline passed before the call started")
@@ -29,39 +20,29 @@ EXPIRED = Outcome.refusal("expired", "the deadline passed before the call starte
 class Abandoned(Exception):
     """This worker will not answer. The offset stays open, so the partition's next owner will."""
 
+    def __init__(self, *, may_have_applied: bool = False) -> None:
+        self.may_have_applied = may_have_applied
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Delivery:
+    """Only its own methods change it. What the steps learn about it is in the values that they return."""
+
     record: Record
     request: Request
+    suspect: bool = False
+    """An earlier owner may have started it, so it may be what killed that worker."""
+    resumed: bool = False
+    """It comes from the ledger, where it waited for a person, and not from a partition."""
+    decision: Decision | None = None
+    """The one that it was resumed with."""
     request_id: str = field(init=False)
     key: bytes = field(init=False)
     sent_at: int = field(init=False)
-    scope: Context = field(default_factory=copy_context)
-    """Its own context variables, by which logs name it and hide its secrets."""
     tool: Tool | None = None
-    arguments: Arguments | None = None
-    checked: Checked | None = None
-    permitted: bool = False
-    needs: Level | None = None
-    """Whose approval the policy asks for."""
-    decision: Decision | None = None
-    resumed: bool = False
-    """It comes from the ledger, where it waited for a person, and not from a partition."""
-    policy_reason: str | None = None
-    limits: Sequence[Limit] = ()
-    permit: str = ""
-    envelope: bytes = b""
-    route: tuple[str, int] = ("", 0)
-    redaction: Redaction | None = None
-    audit_fields: dict[str, Any] | None = None
-    attempt: Attempt | None = None
-    error: str | None = None
-    """The code that it was answered with."""
-    dead_reason: Reason | None = None
-    replayed: bool = False
-    suspect: bool = False
-    """It was in the partition before this worker was, so it may be what killed the last owner."""
+    """Once it is chosen. A reload keeps that tool's resources until the delivery ends."""
+    attempt: Run[Outcome] | None = None
+    """Its latest."""
     cancelled: bool = False
     abandoned: bool = False
     """No new attempt may start here."""
@@ -74,21 +55,6 @@ class Delivery:
         self.request_id = request.request_id or request.id
         self.key = request.tenant.encode()
         self.sent_at = record.timestamp if record.timestamp >= 0 else int(time.time() * 1000)
-
-    @property
-    def needs_ledger(self) -> bool:
-        """Whether any delivery of this request may have had an effect, with today's tools or with others."""
-        if self.resumed or self.needs:
-            return True
-        return self.request.allow_writes and (self.tool is None or self.tool.effectful)
-
-    @property
-    def authorization(self) -> Authorization:
-        if self.decision is None:
-            return "automatic" if self.permitted and not self.needs else "blocked"
-        if not self.permitted or self.decision.level < max(LEVELS[self.needs], 1):
-            return "blocked"
-        return "admin_approved" if self.decision.level == LEVELS["admin"] else "user_confirmed"
 
     def context(self, attempt: int) -> ToolContext:
         request = self.request
@@ -107,17 +73,13 @@ class Delivery:
         deadline = self.request.deadline
         return math.inf if deadline is None else deadline.timestamp() - time.time()
 
-    @property
-    def interrupted(self) -> bool:
-        """Whether no attempt may start, for the reason that `why_not_start` gives."""
-        return self.abandoned or self.cancelled or (self.request.deadline is not None and self.seconds_left() <= 0)
-
     def why_not_start(self) -> Outcome | None:
-        if not self.interrupted:
-            return None
+        """Raises Abandoned if it is for another worker to start."""
         if self.abandoned:
             raise Abandoned
-        return CANCELLED if self.cancelled else EXPIRED
+        if self.cancelled:
+            return CANCELLED
+        return EXPIRED if self.request.deadline is not None and self.seconds_left() <= 0 else None
 
     def wait(self, seconds: float, until: asyncio.Future[bool] | None = None) -> asyncio.Future[bool]:
         """Wait for `until`, or give False when the time is up or the delivery is cancelled or abandoned."""
@@ -128,6 +90,16 @@ class Delivery:
             timer = waiter.get_loop().call_later(min(seconds, 3600), _wake, waiter)
             waiter.add_done_callback(lambda _: timer.cancel())
         return waiter
+
+    def uninterrupted(self) -> "Delivery":
+        """A copy with no deadline, which no cancellation reaches: for finding out what has already happened."""
+        return Delivery(self.record, self.request.model_copy(update={"deadline": None}), self.suspect)
+
+    def uses(self, tool: Tool | None) -> None:
+        self.tool = tool
+
+    def started(self, attempt: Run[Outcome]) -> None:
+        self.attempt = attempt
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -141,7 +113,7 @@ class Delivery:
         _wake(self._waiter)
 
     def evict(self) -> None:
-        if self.attempt is not None and not self.attempt.outcome.done():
+        if self.attempt is not None and not self.attempt.result.done():
             self.evicted = True
             self.attempt.cancel()
 

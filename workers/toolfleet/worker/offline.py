@@ -1,43 +1,39 @@
-"""Takes a call through a worker's steps with no servers."""
+"""The worker's own `serve` with no servers: Kafka takes everything, no limit is in the way, and there is no ledger."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from toolfleet.broker import Record
-from toolfleet.ledger.calls import Ledger
-from toolfleet.ledger.limits import Permits
+from toolfleet.broker import Headers, Record
+from toolfleet.broker.writer import Ack, Writer
+from toolfleet.ledger.calls import Response
+from toolfleet.ledger.limits import InTheWay, Limits, Permits
 from toolfleet.ledger.store import Store
 from toolfleet.policy.rules import Step
 from toolfleet.settings import Settings
-from toolfleet.telemetry.logs import current_request, redact_with
-from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
 from toolfleet.tools.define.describing import describe
 from toolfleet.tools.define.hooks import Lifespan
-from toolfleet.tools.run.runner import Runner
-from toolfleet.tools.secrets.redaction import Redaction
+from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.app.listing import visible
 from toolfleet.worker.app.policy_file import PolicyFile
-from toolfleet.worker.app.policy_function import load_function
-from toolfleet.worker.call.attempts import Attempts
-from toolfleet.worker.call.quarantine import Quarantine
-from toolfleet.worker.call.screening import Screening
+from toolfleet.worker.call.claim import Claim
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.output import messages
-from toolfleet.worker.scheduling.limits import Limiter
-from toolfleet.worker.scheduling.slots import Slots
-from toolfleet.worker.waiting.parking import pending
+from toolfleet.worker.output.outbox import Outbox
+from toolfleet.worker.values import Call
+from toolfleet.worker.wiring import CallParts
 from toolfleet_contracts import Reply, Request, ToolDescriptor, jsontext
+
+T = TypeVar("T")
 
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
 
 @asynccontextmanager
 async def hooks_running(toolbox: Toolbox) -> AsyncIterator[None]:
-    if toolbox.registry.open or not toolbox.registry.hook_functions():
+    if toolbox.registry.open or not toolbox.registry.hooks():
         yield
         return
     # In turn, or the first call to end would close what the others still use.
@@ -49,57 +45,103 @@ async def hooks_running(toolbox: Toolbox) -> AsyncIterator[None]:
 
 
 async def perform(request: Request, toolbox: Toolbox, settings: Settings, *, approved: bool) -> Reply:
-    """Screen and run a call. What needs the ledger is left out: the claim, fleet-wide limits and parking."""
-    call, policy, function = _delivery(request), PolicyFile(settings.policy), load_function(settings)
-    runner, slots, ledger = Runner(max_threads=settings.concurrency), Slots(1), Ledger(Store(settings))  # never opened
-    limiter = Limiter(Permits(ledger.store), ledger.new_token, settings.lease_seconds)
-    attempts = Attempts(runner, slots, limiter, Quarantine(ledger, settings.lease_seconds), settings, Metrics())
-    screening = Screening(toolbox, runner, None, policy, settings.max_depth, function, settings.max_reply_bytes)
-    earlier = current_request.set(request)
-    try:
-        if (secrets := toolbox.registry.secrets_of(request.tool)) is not None:
-            call.redaction = Redaction(secrets, request.arguments, settings.max_depth)
-            redact_with(request, call.redaction, everywhere=False)
-        outcome = await screening.refusal(call)
-        if outcome is None and call.needs and not approved:
-            outcome = pending(call)
-        if outcome is None and call.tool is not None:
-            call.limits = ()
-            await runner.warm([call.tool])
-            outcome = await attempts.read(call)
-    finally:
-        await runner.close()
-        current_request.reset(earlier)
-    assert outcome is not None
-    return Reply.model_validate(
-        jsontext.loads(messages.reply(call, outcome, final=outcome.error != "pending_approval"))
-    )
+    def claim_for(call: Call) -> Claim:
+        return _Unapproved(call) if call.permission.needs and not approved else Claim(call)
+
+    async with _parts(toolbox, settings, PolicyFile(settings.policy)) as (parts, writer):
+        if len(tools := toolbox.registry.candidates(request.tool)) == 1:
+            await parts.runner.warm(tools)
+        outbox = _NoDeadLetters(writer, settings, parts.metrics, toolbox)
+        handling = parts.handling(lambda _: _now(False), claim_for, outbox)
+        await asyncio.create_task(handling.handle(_delivery(request)))
+    return Reply.model_validate(jsontext.loads(writer.reply))
 
 
 async def listing(request: Request, toolbox: Toolbox) -> list[ToolDescriptor]:
-    tools = await visible(toolbox, _delivery(request).context(1), allow_writes=request.allow_writes)
+    async with _parts(toolbox, Settings.model_construct(), PolicyFile(None)) as (parts, _):
+        tools = await visible(toolbox, parts.screening.gates(_delivery(request)), allow_writes=request.allow_writes)
     return [describe(tool).model_copy(deep=True) for tool in tools]
+
+
+async def explain(request: Request, toolbox: Toolbox, policy: PolicyFile, settings: Settings) -> dict[str, Any]:
+    """Screen a call, and say what would become of it. No handler runs."""
+    steps: list[Step] = []
+    async with _parts(toolbox, settings, policy) as (parts, _):
+        call = await asyncio.create_task(parts.screening.screen(_delivery(request), steps))
+    refusal, needs, reason, _ = call.permission
+    return {
+        "action": "block" if refusal else f"ask_{needs}" if needs else "allow",
+        "error": refusal.error if refusal else None,
+        "reason": refusal.detail if refusal else reason,
+        "steps": [
+            {"source": s.source, "action": s.verdict and s.verdict.action, "result": s.result, "why": s.why}
+            for s in steps
+        ],
+    }
+
+
+@asynccontextmanager
+async def _parts(
+    toolbox: Toolbox, settings: Settings, policy: PolicyFile
+) -> AsyncIterator[tuple[CallParts, "_NoKafka"]]:
+    writer, store = _NoKafka(settings), Store(settings)  # neither is opened
+    store.up.set()
+    parts = CallParts(toolbox, settings.model_copy(update={"tracing": False}), policy, writer, _NoLimits(store))
+    try:
+        yield parts, writer
+    finally:
+        await parts.runner.close()
 
 
 def _delivery(request: Request) -> Delivery:
     return Delivery(Record(topic="", partition=0, offset=0, timestamp=-1, key=None, value=b"", headers=()), request)
 
 
-async def rehearse(request: Request, toolbox: Toolbox, policy: PolicyFile, settings: Settings) -> dict[str, Any]:
-    """Screen a call, and say what would become of it. No handler runs."""
-    call, runner = _delivery(request), Runner(max_threads=1)
-    steps: list[Step] = []
-    try:
-        screening = Screening(toolbox, runner, None, policy, settings.max_depth, load_function(settings))
-        refusal = await screening.refusal(call, steps)
-    finally:
-        await runner.close()
-    return {
-        "action": "block" if refusal else f"ask_{call.needs}" if call.needs else "allow",
-        "error": refusal.error if refusal else None,
-        "reason": refusal.detail if refusal else call.policy_reason,
-        "steps": [
-            {"source": s.source, "action": s.verdict and s.verdict.action, "result": s.result, "why": s.why}
-            for s in steps
-        ],
-    }
+def _now(result: T) -> asyncio.Future[T]:
+    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    future.set_result(result)
+    return future
+
+
+class _NoKafka(Writer):
+    reply = b""
+
+    def partitions(self, topic: str) -> int:
+        return 1
+
+    def send(
+        self,
+        topic: str,
+        partition: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers = (),
+        timestamp: int | None = None,
+    ) -> Ack:
+        if topic.endswith(".replies"):
+            self.reply = value or b""
+        return _now(None)
+
+
+class _NoDeadLetters(Outbox):
+    async def dead_letter(self, *_: object, **__: object) -> None:
+        pass
+
+
+class _NoLimits(Permits):
+    def acquire(self, token: str, limits: Limits) -> asyncio.Future[InTheWay | None]:
+        return _now(None)
+
+    def release(self, token: str, limits: Limits) -> None:
+        pass
+
+
+class _Unapproved(Claim):
+    """Nobody is there to approve it."""
+
+    @property
+    def looks_first(self) -> bool:
+        return True
+
+    async def ask(self, refusal: Outcome | None) -> Response:
+        return await super().ask(refusal) if refusal else Response("parked")

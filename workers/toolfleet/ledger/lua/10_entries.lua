@@ -1,5 +1,6 @@
 -- The files of this folder are joined, in order, into one script that applies a batch of operations.
 -- KEYS[i] is the key of operation i. Any other key that it touches has the same {shard}, so lies in the same slot.
+-- An operation is a list: its name, then the arguments that its function takes after the key.
 -- Every operation is safe to send twice. Results and requests are opaque text here: cjson would round their numbers.
 
 local clock = redis.call('TIME')
@@ -11,6 +12,7 @@ local held = retention + 30 * 86400000 -- for entries that somebody has yet to s
 
 local VERSION = 1
 local operations = {}
+local RECORDED, FREE = {'recorded'}, {'free'}
 
 local function whole(number)
   return string.format('%.0f', number)
@@ -18,8 +20,13 @@ end
 
 local RETENTION, HELD = whole(retention), whole(held)
 
+-- What pcall caught: Redis' own errors are tables.
+local function cause_of(caught)
+  return type(caught) == 'table' and caught.err or tostring(caught)
+end
+
 local function shard_of(key)
-  return string.match(key, '^[^}]*}:')
+  return string.sub(key, 1, string.find(key, '}', 1, true) + 1)
 end
 
 -- An entry: v version, s state, f fingerprint, tool, t the attempt's token, l its lease's end, n attempts,
@@ -28,8 +35,11 @@ end
 -- a the decision, x the members that may no longer run, owed that a reply or announcement is still to be sent.
 local function parse(text)
   if not text then return nil end
-  local entry = cjson.decode(text)
-  if entry.v ~= VERSION then error('a ledger entry has version ' .. tostring(entry.v) .. '; upgrade toolfleet') end
+  local ok, entry = pcall(cjson.decode, text)
+  if not (ok and type(entry) == 'table') then error('unreadable: a ledger entry is not a JSON object', 0) end
+  if entry.v ~= VERSION then
+    error('unreadable: a ledger entry has version ' .. tostring(entry.v) .. '; upgrade toolfleet', 0)
+  end
   return entry
 end
 
@@ -83,9 +93,9 @@ function operations.pulse(key)
   return pulse(shard_of(key), load(key) or {since = 0, seen = 0})
 end
 
-function operations.heartbeat(key, op)
+function operations.heartbeat(key, first_ledger)
   local shard = shard_of(key)
-  local marker = marker_of(shard, op[2] and 0)
+  local marker = marker_of(shard, first_ledger and 0)
   marker.seen = math.max(marker.seen, now)
   save_marker(shard, marker)
   redis.call('ZREMRANGEBYSCORE', shard .. 'unknown', '-inf', whole(now - held))

@@ -31,15 +31,15 @@ local function predates_loss(key, entry)
   return entry.p ~= nil and entry.p.at < marker_of(shard_of(key)).since
 end
 
-local function join_parking(key, entry, op)
-  local request, parking, p = op[4], op[14], entry.p
-  if not parking then return {'to_park'} end
+local function join_parking(key, entry, ask)
+  local request, parking, p = ask.request, ask.parking, entry.p
+  if not parking then return {'to_join'} end
   if #entry.m >= MOST_MEMBERS and not is_member(entry, request) then
     answer(key, request, parking.crowded)
     return {'crowded'}
   end
   join(entry, request)
-  p.sent[request] = math.max(p.sent[request] or 0, op[9])
+  p.sent[request] = math.max(p.sent[request] or 0, ask.sent_at)
   -- It waits while any member could still run, but never beyond the window.
   p.ends = math.max(p.ends, math.min(p.at + p.window, parking.deadline or math.huge))
   entry.owed = true
@@ -50,15 +50,19 @@ local function join_parking(key, entry, op)
   return {'parked'}
 end
 
-local function park(key, entry, op, parking)
+local function park(key, entry, ask)
+  local parking = ask.parking
   if not parking then return {'to_park'} end
-  entry.s, entry.t, entry.tenant, entry.id, entry.l, entry.a, entry.x = 'parked', op[2], op[5], op[6], nil, nil, nil
-  entry.p = {level = op[13], at = now, window = parking.window, ends = now, sent = entry.p and entry.p.sent or {}}
-  entry.p.scope = parking.scope or nil
+  entry.s, entry.t, entry.tenant, entry.id = 'parked', ask.token, ask.tenant, ask.id
+  entry.l, entry.a, entry.x = nil, nil, nil
+  entry.p = {
+    level = ask.level_needed, scope = ask.scope or nil, at = now, window = parking.window, ends = now,
+    sent = entry.p and entry.p.sent or {},
+  }
   redis.call('SET', key .. ':ask', parking.ask, 'PX', whole(held))
   index(key, 'parked', now)
   if parking.announce then index(key, 'unannounced', now) end
-  return join_parking(key, entry, op)
+  return join_parking(key, entry, ask)
 end
 
 local function leave_parking(key)
@@ -71,7 +75,7 @@ end
 local function refuse_parked(key, entry, refusal)
   if predates_loss(key, entry) then
     entry.t = ''
-    mark_unknown(key, entry, {[5] = entry.tenant, [6] = entry.id}, 'forgotten')
+    mark_unknown(key, entry, entry, 'forgotten')
   else
     mark_failed(key, entry, refusal)
   end
@@ -101,46 +105,46 @@ local function decline(key, entry, request, refusal)
   return {'recorded'}
 end
 
--- {name, the parking's token, this decision's own id}. A turn is a courtesy among deciders: `decide` does not need it.
-function operations.take_turn(key, op)
-  local entry = load(key)
-  if not (is_open(entry) and entry.t == op[2]) then return {'stale'} end
-  redis.call('SET', key .. ':turn', op[3], 'NX', 'PX', TURN_LIFE)
-  return {redis.call('GET', key .. ':turn') == op[3] and 'recorded' or 'wait'}
+-- `decider` is this decision's own id. A turn is a courtesy among deciders: `decide` does not need it.
+function operations.take_turn(key, token, decider)
+  local entry = load_call(key)
+  if not (is_open(entry) and entry.t == token) then return {'stale'} end
+  redis.call('SET', key .. ':turn', decider, 'NX', 'PX', TURN_LIFE)
+  return {redis.call('GET', key .. ':turn') == decider and 'recorded' or 'wait'}
 end
 
--- {name, the parking's token, this decision's own id, the level granted or 0 to deny, by, note, the denial}.
-function operations.decide(key, op)
-  local entry, level = load(key), op[4]
-  if entry and entry.a and entry.a.id == op[3] then return {'recorded'} end
-  if not (is_open(entry) and entry.t == op[2]) then return {'stale'} end
+-- `token` names the parking. `level` is the one granted, or 0 to deny.
+function operations.decide(key, token, decider, level, by, note, denial)
+  local entry = load_call(key)
+  if entry and entry.a and entry.a.id == decider then return {'recorded'} end
+  if not (is_open(entry) and entry.t == token) then return {'stale'} end
   if level > 0 and level < entry.p.level then return {'stale'} end
-  entry.a = {id = op[3], level = level, by = op[5], note = op[6] or nil, at = now}
+  entry.a = {id = decider, level = level, by = by, note = note or nil, at = now}
   if level > 0 then
     entry.s, entry.l = 'approved', 0
     save(key, entry)
     leave_parking(key)
   else
-    answer(key, 'denied:' .. entry.f, op[7])
-    refuse_parked(key, entry, op[7])
+    answer(key, 'denied:' .. entry.f, denial)
+    refuse_parked(key, entry, denial)
   end
   return {'recorded'}
 end
 
--- {name, the cancellation's time, the outcome}. It spares members sent later, so a resent one hits no later parking.
-function operations.cancel_parked(key, op)
-  local entry, hit, spared = load(key), {}, {}
+-- A cancellation spares members sent later, so a resent one hits no later parking.
+function operations.cancel_parked(key, cancelled_at, outcome)
+  local entry, hit, spared = load_call(key), {}, {}
   if not (entry and (entry.s == 'parked' or entry.s == 'approved')) then return {'stale'} end
   for _, member in ipairs(entry.m) do
-    table.insert((entry.p.sent[member] or math.huge) <= op[2] and hit or spared, member)
+    table.insert((entry.p.sent[member] or math.huge) <= cancelled_at and hit or spared, member)
   end
   if #hit == 0 then return {'stale'} end
   if #spared == 0 or predates_loss(key, entry) then
-    refuse_parked(key, entry, op[3])
+    refuse_parked(key, entry, outcome)
     return {'recorded'}
   end
   for _, member in ipairs(hit) do
-    answer(key, member, op[3], true)
+    answer(key, member, outcome, true)
     entry.p.sent[member] = nil
   end
   entry.m = spared
@@ -149,15 +153,15 @@ function operations.cancel_parked(key, op)
   return {'recorded'}
 end
 
--- Adds a call's debts to `found`, and returns their size.
+-- Adds a call's pending replies to `found`, and returns their size.
 local function owed_now(key, entry, found)
-  local bytes = 0
+  local bytes, parked = 0, entry and entry.s == 'parked' and 1 or 0
   for _, member in ipairs(redis.call('HKEYS', key .. ':owed')) do
     -- One that was answered by an earlier parking has no part in this one's wait, or its decision.
     local current = entry and (entry.m and is_member(entry, member) or redis.call('EXISTS', key .. ':' .. member) == 0)
     if not (current and entry.s == 'parked') then
       local text = redis.call('HGET', key .. ':owed', member)
-      table.insert(found, {key, member, text, current and entry.a and cjson.encode(entry.a) or ''})
+      table.insert(found, {key, member, text, current and entry.a and cjson.encode(entry.a) or '', parked})
       bytes = bytes + #text
     end
   end
@@ -165,7 +169,7 @@ local function owed_now(key, entry, found)
 end
 
 local function sweep_call(key, expired, found)
-  local entry = load(key)
+  local entry = load_call(key)
   if entry and entry.s == 'parked' and entry.p.ends <= now then refuse_parked(key, entry, expired) end
   if entry and entry.p and is_active(entry) then
     -- The first time, a newer request may be running it, and then the members must be there to hear how it ends.
@@ -188,23 +192,24 @@ local function sweep_call(key, expired, found)
   return bytes
 end
 
--- {name, how many calls, the outcome of an expiry}. Returns {key, member, its record, the decision} for each debt.
-function operations.sweep(key, op)
-  local found, bytes = {}, 0
-  for _, call in ipairs(due_in(key, 'due', op[2])) do
+-- Returns {key, member, its record, the decision, whether the call is still parked} for each pending reply, and then
+-- the error of each entry that cannot be read.
+function operations.sweep(key, most, expired)
+  local found, errors, bytes = {}, {}, 0
+  for _, call in ipairs(due_in(key, 'due', most)) do
     index(call, 'due', now + lease) -- first, so that one that cannot be read does not stay in front
-    local ok, size = pcall(sweep_call, call, op[3], found)
-    bytes = bytes + (ok and size or 0)
+    local ok, result = pcall(sweep_call, call, expired, found)
+    if ok then bytes = bytes + result else table.insert(errors, cause_of(result)) end
     if bytes > SWEPT_BYTES then break end
   end
-  return found
+  return {found, errors}
 end
 
--- {name, member}. Kafka has acknowledged its final reply.
-function operations.paid(key, op)
-  if redis.call('HDEL', key .. ':owed', op[2]) == 0 then return 0 end
-  redis.call('PEXPIRE', key .. ':' .. op[2], whole(retention))
-  local entry = load(key)
+-- Kafka has acknowledged this member's final reply.
+function operations.paid(key, member)
+  if redis.call('HDEL', key .. ':owed', member) == 0 then return 0 end
+  redis.call('PEXPIRE', key .. ':' .. member, whole(retention))
+  local entry = load_call(key)
   if redis.call('EXISTS', key .. ':owed') == 0 then
     redis.call('ZREM', shard_of(key) .. 'due', key)
     if entry then
@@ -220,8 +225,8 @@ end
 function operations.next_announcement(key)
   for _, call in ipairs(due_in(key, 'unannounced', 10)) do
     index(call, 'unannounced', now + lease)
-    local entry = load(call)
-    if is_open(entry) then
+    local readable, entry = pcall(load_call, call)
+    if readable and is_open(entry) then
       index(call, 'unannounced', now + math.max(lease, math.min((now - entry.p.at) / 2, LONGEST_PAUSE)))
       return {call, entry.t, redis.call('GET', call .. ':ask')}
     end
@@ -230,21 +235,20 @@ function operations.next_announcement(key)
   return {}
 end
 
--- {name, the parking's token}
-function operations.announced(key, op)
-  local entry = load(key)
-  return entry and entry.t == op[2] and redis.call('ZREM', shard_of(key) .. 'unannounced', key) or 0
+function operations.announced(key, token)
+  local entry = load_call(key)
+  return entry and entry.t == token and redis.call('ZREM', shard_of(key) .. 'unannounced', key) or 0
 end
 
--- {name, the tenants or false for all, how many or false}. Returns their number, then the oldest as {since, key}.
-function operations.list_parked(key, op)
+-- `tenants` and `most` are false for all. Returns their number, then the oldest as {since, key}.
+function operations.list_parked(key, tenants, most)
   local wanted, total, oldest = {}, 0, {}
-  for _, tenant in ipairs(op[2] or {}) do wanted[tenant] = true end
+  for _, tenant in ipairs(tenants or {}) do wanted[tenant] = true end
   for _, call in ipairs(redis.call('ZRANGE', shard_of(key) .. 'parked', 0, -1)) do
-    local entry = load(call)
-    if is_open(entry) and (not op[2] or wanted[entry.tenant]) then
+    local readable, entry = pcall(load_call, call)
+    if readable and is_open(entry) and (not tenants or wanted[entry.tenant]) then
       total = total + 1
-      if total <= (op[3] or total) then table.insert(oldest, {entry.p.at, call}) end
+      if total <= (most or total) then table.insert(oldest, {entry.p.at, call}) end
     end
   end
   return {total, oldest}
@@ -252,6 +256,6 @@ end
 
 -- What the approver is shown, since when and until when. Nothing, if there is nothing to decide.
 function operations.inspect_parked(key)
-  local entry = load(key)
+  local entry = load_call(key)
   return is_open(entry) and {redis.call('GET', key .. ':ask'), entry.p.at, entry.p.ends} or {}
 end

@@ -5,16 +5,16 @@ do
   local MARK_LIFE = 45 * 86400000 -- the topic keeps 30 days, and deletes only whole segments
   local SCAN_LIFE = 3600000
 
-  -- Whether this copy of a letter is the first that a scan has met: {name, scan, letter, the copy's place}.
-  function operations.sight_letter(key, op)
-    local seen = shard_of(key) .. 'scan:' .. op[2]
-    redis.call('HSETNX', seen, op[3], op[4])
+  -- Whether this copy of a letter is the first that a scan has met.
+  function operations.sight_letter(key, scan, letter, place)
+    local seen = shard_of(key) .. 'scan:' .. scan
+    redis.call('HSETNX', seen, letter, place)
     redis.call('PEXPIRE', seen, whole(SCAN_LIFE))
-    return redis.call('HGET', seen, op[3]) == op[4] and 1 or 0
+    return redis.call('HGET', seen, letter) == place and 1 or 0
   end
 
-  function operations.end_scan(key, op)
-    return redis.call('UNLINK', shard_of(key) .. 'scan:' .. op[2])
+  function operations.end_scan(key, scan)
+    return redis.call('UNLINK', shard_of(key) .. 'scan:' .. scan)
   end
 
   function operations.read_mark(key)
@@ -23,18 +23,18 @@ do
   end
 
   -- The first mark stands, except that a discard cannot hide a request that was sent.
-  function operations.mark_letter(key, op)
+  function operations.mark_letter(key, state, by)
     local mark = load(key)
-    if not mark or (mark.s == 'discarded' and op[2] == 'replayed') then
-      redis.call('SET', key, cjson.encode({v = VERSION, s = op[2], by = op[3], at = now}), 'PX', whole(MARK_LIFE))
+    if not mark or (mark.s == 'discarded' and state == 'replayed') then
+      redis.call('SET', key, cjson.encode({v = VERSION, s = state, by = by, at = now}), 'PX', whole(MARK_LIFE))
     end
     return 1
   end
 
   -- An entry without its outcome, and how far back its shard remembers. With `keep`, the entry lasts as long from
   -- now as a request sent now counts as young: otherwise it could expire while a replay waits in the topic.
-  function operations.survey(key, op)
-    local entry, marker, keep = load(key), load(shard_of(key) .. 'marker'), op[2]
+  function operations.survey(key, keep)
+    local entry, marker = load(key), load(shard_of(key) .. 'marker')
     if entry then
       entry.o, entry.m = nil, nil
       if keep and redis.call('PTTL', key) < retention then redis.call('PEXPIRE', key, whole(retention)) end
@@ -42,14 +42,15 @@ do
     return {entry and cjson.encode(entry) or '', marker and marker.since or now, now - retention, now}
   end
 
-  -- Put a forgotten call back as unknown, so that it can be resolved. Its arguments are a claim's, then the time of
-  -- the entry that the operator saw, or 0.
-  function operations.reinstate(key, op)
+  -- Put a forgotten call back as unknown, so that it can be resolved. `seen_at` is the time of the entry that the
+  -- operator saw, or 0.
+  function operations.reinstate(key, fingerprint, request, tenant, id, tool, seen_at)
     local entry = load(key)
-    if entry and not (entry.s == 'failed' and entry.at == op[8]) then return 0 end
-    local reinstated = new_entry(op)
+    if entry and not (entry.s == 'failed' and entry.at == seen_at) then return 0 end
+    local ask = {token = '', fingerprint = fingerprint, request = request, tenant = tenant, id = id, tool = tool}
+    local reinstated = new_entry(ask)
     reinstated.owed = entry and entry.owed or nil
-    mark_unknown(key, reinstated, op, 'forgotten')
+    mark_unknown(key, reinstated, ask, 'forgotten')
     return 1
   end
 end

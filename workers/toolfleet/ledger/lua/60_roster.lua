@@ -1,13 +1,13 @@
 -- Who is serving, and with which tools. Workers that run the same code share one catalog.
 
--- {name, worker, its report or false to leave, its catalog's hash, the catalog or false}. 0 asks for the catalog.
-function operations.report(key, op)
-  local roster, catalog = shard_of(key) .. 'workers', shard_of(key) .. 'catalog:' .. op[4]
-  if not op[3] then return 1 + redis.call('HDEL', roster, op[2]) end
+-- `report` is false to leave. `tools`, the catalog that has this digest, is false until an answer of 0 asks for it.
+function operations.report(key, worker, report, digest, tools)
+  local roster, catalog = shard_of(key) .. 'workers', shard_of(key) .. 'catalog:' .. digest
+  if not report then return 1 + redis.call('HDEL', roster, worker) end
   local life = math.max(lease, 5000)
-  if op[5] then redis.call('SET', catalog, op[5], 'PX', 3600000) end
+  if tools then redis.call('SET', catalog, tools, 'PX', 3600000) end
   if redis.call('PEXPIRE', catalog, 3600000) == 0 then return 0 end
-  redis.call('HSET', roster, op[2], whole(now + life) .. ' ' .. op[3])
+  redis.call('HSET', roster, worker, whole(now + life) .. ' ' .. report)
   redis.call('PEXPIRE', roster, 3600000)
   return 1
 end
@@ -22,6 +22,6 @@ function operations.roster(key)
   return live
 end
 
-function operations.catalog(key, op)
-  return redis.call('GET', shard_of(key) .. 'catalog:' .. op[2]) or '[]'
+function operations.catalog(key, digest)
+  return redis.call('GET', shard_of(key) .. 'catalog:' .. digest) or '[]'
 end

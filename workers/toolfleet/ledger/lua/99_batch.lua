@@ -1,7 +1,7 @@
 local results = {}
 for index, op in ipairs(cjson.decode(ARGV[1])) do
   -- One entry that cannot be read must not fail its neighbours.
-  local ok, result = pcall(operations[op[1]], KEYS[index], op)
-  results[index] = ok and result or {'error', type(result) == 'table' and result.err or tostring(result)}
+  local ok, result = pcall(operations[op[1]], KEYS[index], unpack(op, 2))
+  results[index] = ok and result or {'error', cause_of(result)}
 end
 return results

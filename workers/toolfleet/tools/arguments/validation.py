@@ -9,6 +9,7 @@ import jsonschema_rs
 import pydantic_core
 import structlog
 
+from toolfleet.telemetry.logs import redacted
 from toolfleet.tools.arguments import extract
 from toolfleet.tools.arguments.problems import MAX_ISSUES, Path, Problem, explain, issue_at, to_issues, value_at
 from toolfleet.tools.errors import DefinitionError
@@ -62,7 +63,7 @@ class Validator:
         except BaseException as error:  # users' validators run in here, and a sys.exit() must not end the worker
             if isinstance(error, KeyboardInterrupt):
                 raise
-            log.error("validation raised an unexpected exception", exc_info=error)
+            log.error("validation raised an unexpected exception", **redacted(exc_info=error))
             issues = [*to_issues(problems)[: MAX_ISSUES - 1], issue_at("/", "could not be validated")]
             return Checked(issues, repairs, value, None)
         return Checked(to_issues(problems), repairs, value, None) if problems else Checked([], repairs, value, bound)

@@ -1,5 +1,6 @@
 """From a user's function to a schema, and to a uniform way of calling it."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Callable
@@ -87,6 +88,16 @@ def gate(function: Function) -> None:
         _signature(function, "available").bind(None)
     except TypeError:
         raise DefinitionError("available has the wrong parameters; make it take (ctx)") from None
+
+
+def taking_one(function: Callable[[Any], Any]) -> Handler:
+    """A gate or a policy function, which gets one argument and no more."""
+
+    async def call(_: ToolContext, argument: Any) -> Any:
+        answer = await function(argument)
+        return await answer if isinstance(answer, asyncio.Future) else answer
+
+    return Handler(call, True) if _is_async(function) else Handler(lambda _, argument: function(argument), False)
 
 
 def returned_model(function: Function) -> type[BaseModel] | None:

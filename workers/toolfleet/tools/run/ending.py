@@ -32,6 +32,13 @@ class Cancelled:
 
 
 @dataclass(slots=True)
+class NotStarted:
+    """The worker could not start it, which says nothing about the call."""
+
+    reason: str
+
+
+@dataclass(slots=True)
 class Crashed:
     """The tool's subprocess died."""
 
@@ -46,7 +53,7 @@ class Judged:
     outcome: Outcome
 
 
-Ending = Returned | Raised | TimedOut | Cancelled | Crashed | Judged
+Ending = Returned | Raised | TimedOut | Cancelled | NotStarted | Crashed | Judged
 
 
 def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, max_bytes: int) -> Outcome:
@@ -64,6 +71,8 @@ def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, ma
     match ending:
         case Judged(outcome):
             return outcome
+        case NotStarted(reason):
+            return error("failure", "failed", reason, kind="transport", retryable=True, transient=True)
         case Crashed(started=False):
             return Outcome.failure("transport", "the tool's process died before the call started")
         case Cancelled(started=False):
@@ -95,7 +104,7 @@ def outcome_of(tool: Tool, ending: Ending, attempts: int, duration_ms: float, ma
             return error("failure", "failed", what, kind="other", unexpected=True)
 
 
-def verdict_of(ending: Ending) -> Outcome | None:
+def refusal_of(ending: Ending) -> Outcome | None:
     """What the end of a tool's own check means. None lets the call go on; a check never has an effect."""
     match ending:
         case Returned(None | True):
@@ -110,6 +119,8 @@ def verdict_of(ending: Ending) -> Outcome | None:
             return Outcome.failure(failure.kind, failure.message)
         case Cancelled() | Raised(ToolError()):
             return Outcome.cancelled_before_start()
+        case NotStarted(reason):
+            return Outcome.failure("transport", reason)
         case TimedOut(seconds):
             return Outcome.failure("transport", f"the tool's check did not finish within {seconds:.3g} s")
         case _:

@@ -1,4 +1,4 @@
-"""Daemon threads for plain handlers. The standard executor would wait for a stuck one when the process exits."""
+"""Daemon threads for plain functions. The standard executor would wait for a stuck one when the process exits."""
 
 import asyncio
 import contextvars
@@ -6,20 +6,18 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from functools import cached_property
 from typing import Any
 
-from toolfleet.tools.errors import ToolError
-from toolfleet.tools.run.ending import Ending, Raised, Returned
+from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned
 
 
 class Job:
-    __slots__ = ("call", "claim", "context", "counted", "done", "loop")
+    __slots__ = ("call", "claim", "context", "counted", "done")
 
     def __init__(self, call: Callable[[], Any], done: Callable[[Ending], None]) -> None:
         self.call = call
         self.done = done
-        self.loop = asyncio.get_running_loop()
         self.context = contextvars.copy_context()
         # Taken once, by the thread to start the job or by the loop to withdraw it: never both.
         self.claim = threading.Lock()
@@ -27,81 +25,123 @@ class Job:
 
 
 class Threads:
-    """Runs up to `limit` jobs at once, not counting abandoned ones. All its counts belong to the event loop."""
+    """Runs up to `limit` jobs at once, not counting abandoned ones.
+
+    Waking a thread costs more than most checks do. So the threads share a queue, and before one runs a job it only
+    makes sure that a spare is on its way: a hundred quick jobs take one thread, and none waits behind one that blocks.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._busy = 0
-        self._idle = 0
-        self._waiting: deque[Job] = deque()
-        self._handed: SimpleQueue[Job | None] = SimpleQueue()
+        self._busy = 0  # this and `_over_limit` belong to the event loop
+        self._over_limit: deque[Job] = deque()
+        self._lock = threading.Lock()  # guards the rest
+        self._queue: deque[Job] = deque()
+        self._ended: list[tuple[Job, Ending | None]] = []
+        self._sleepers: list[threading.Lock] = []
+        self._on_the_way = 0
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
 
     def submit(self, job: Job) -> None:
-        self._waiting.append(job)
+        self._over_limit.append(job)
         self._dispatch()
 
     def abandon(self, job: Job) -> bool:
         """Give up on a job, and return whether it had started. If it had not, it never will."""
         started = not job.claim.acquire(blocking=False)
-        self._release(job)
+        self._uncount(job)
         return started
 
     def close(self) -> None:
         """End idle threads now, and the others as their jobs end."""
-        self._limit = 0
-        self._retire()
+        with self._lock:
+            self._limit = 0
+            while self._sleepers:
+                self._on_the_way += 1
+                self._sleepers.pop().release()
 
     def _dispatch(self) -> None:
-        while self._waiting and self._busy < self._limit:
-            job = self._waiting.popleft()
-            if job.claim.locked():
-                continue
-            if self._idle:
-                self._idle -= 1
-            elif not self._add_thread():
-                job.claim.acquire()
-                job.done(Raised(ToolError("the worker could not start a thread", "transport", applied=False)))
-                continue
+        while self._over_limit and self._busy < self._limit:
+            job = self._over_limit.popleft()
             job.counted = True
             self._busy += 1
-            self._handed.put(job)
+            with self._lock:
+                self._queue.append(job)
+            if not self._on_the_way:  # read after the append, so a thread that has just arrived will find the job
+                self._wake(self._loop, 1)
 
-    def _add_thread(self) -> bool:
-        try:
-            threading.Thread(target=self._serve, name="toolfleet-tool", daemon=True).start()
-        except RuntimeError:
-            return False
-        return True
-
-    def _release(self, job: Job) -> None:
+    def _uncount(self, job: Job) -> None:
         if job.counted:
             job.counted = False
             self._busy -= 1
-            self._dispatch()
+            if self._over_limit:
+                self._dispatch()
 
-    def _retire(self) -> None:
-        while self._idle > self._limit:
-            self._idle -= 1
-            self._handed.put(None)
-
-    def _finished(self, job: Job, ending: Ending | None) -> None:
-        self._idle += 1
-        self._release(job)
-        self._retire()
-        if ending is not None:
-            job.done(ending)
-
-    def _serve(self) -> None:
-        while (job := self._handed.get()) is not None:
-            self._run(job)
-            del job  # an idle thread must not keep the last call's arguments alive
-
-    def _run(self, job: Job) -> None:
-        ending: Ending | None = None
-        if job.claim.acquire(blocking=False):
+    def _wake(self, loop: asyncio.AbstractEventLoop, count: int) -> None:
+        for _ in range(count):
+            with self._lock:
+                if self._on_the_way >= len(self._queue):
+                    return
+                self._on_the_way += 1
+                if self._sleepers:
+                    self._sleepers.pop().release()
+                    continue
             try:
-                ending = Returned(job.context.run(job.call))
-            except BaseException as error:
-                ending = Raised(error)
+                threading.Thread(target=self._serve, args=[loop], name="toolfleet-tool", daemon=True).start()
+            except RuntimeError:
+                self._refuse_queued(loop)
+
+    def _refuse_queued(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._lock:
+            self._on_the_way -= 1
+            jobs, self._queue = self._queue, deque()
+        for job in jobs:
+            ours = job.claim.acquire(blocking=False)
+            self._report(loop, job, NotStarted("the worker could not start a thread") if ours else None)
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        alarm, arriving = threading.Lock(), True
+        alarm.acquire()
+        while True:
+            with self._lock:
+                self._on_the_way -= arriving
+                if (job := self._queue.popleft() if self._queue else None) is None:
+                    if len(self._sleepers) >= self._limit:
+                        return
+                    self._sleepers.append(alarm)
+            if job is None:
+                arriving = alarm.acquire()
+                continue
+            if self._queue and (arriving or not self._on_the_way):
+                self._wake(loop, 2 if arriving else 1)  # two for one, so that jobs that all block start quickly
+            self._report(loop, job, _run(job))
+            arriving = False
+
+    def _report(self, loop: asyncio.AbstractEventLoop, job: Job, ending: Ending | None) -> None:
+        with self._lock:
+            self._ended.append((job, ending))
+            if len(self._ended) > 1:
+                return
         with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            job.loop.call_soon_threadsafe(self._finished, job, ending, context=job.context)
+            loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        with self._lock:
+            ended, self._ended = self._ended, []
+        while ended:
+            job, ending = ended.pop(0)  # each value is freed once it is encoded
+            self._uncount(job)
+            if ending is not None:
+                job.context.run(job.done, ending)
+
+
+def _run(job: Job) -> Ending | None:
+    if not job.claim.acquire(blocking=False):
+        return None
+    try:
+        return Returned(job.context.run(job.call))
+    except BaseException as error:
+        return Raised(error)

@@ -6,13 +6,14 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
-from toolfleet.tools import Toolbox, ToolContext
+from toolfleet.tools import Toolbox, ToolContext, ToolError
 from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.define.describing import describe
 from toolfleet.tools.define.signature import Handler
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results import encoding
-from toolfleet.tools.run.gates import Gates
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.worker.app.gates import Gates
 from toolfleet_contracts.descriptor import CATALOG_TOOL
 
 log = structlog.get_logger()
@@ -25,24 +26,30 @@ _entries: WeakKeyDictionary[Tool, tuple[dict[str, Any], int | None]] = WeakKeyDi
 @dataclass(slots=True)
 class Question:
     toolbox: Toolbox
+    gates: Gates
     cursor: str
     allow_writes: bool
     max_bytes: int
 
 
-async def visible(toolbox: Toolbox, ctx: ToolContext, *, allow_writes: bool, after: str = "") -> list[Tool]:
+async def visible(toolbox: Toolbox, gates: Gates, *, allow_writes: bool, after: str = "") -> list[Tool]:
     """For each name in order, the tool that this caller's call would go to, if it is one to list."""
-    gates, names = Gates(ctx), [toolbox.registry.candidates(name) for name in toolbox.names() if name > after]
+    names = [toolbox.registry.candidates(name) for name in toolbox.names() if name > after]
     await gates.ask_at_once(tool for tools in names for tool in tools)
     chosen = [await gates.choose(tools) for tools in names]
-    return [tool for tool in chosen if tool and tool.listed and (allow_writes or not tool.effectful)]
+    for failure in chosen:
+        if isinstance(failure, Outcome):  # a list without that tool would be wrong, and callers keep lists
+            raise ToolError(failure.detail or "", "transport")
+    return [tool for tool in chosen if isinstance(tool, Tool) and tool.listed and (allow_writes or not tool.effectful)]
 
 
 async def _answer(ctx: ToolContext, question: Question) -> dict[str, Any]:
     page: dict[str, Any] = {"tools": []}
     room = whole = question.max_bytes - _FRAME_BYTES
     last = ""
-    for tool in await visible(question.toolbox, ctx, allow_writes=question.allow_writes, after=question.cursor):
+    for tool in await visible(
+        question.toolbox, question.gates, allow_writes=question.allow_writes, after=question.cursor
+    ):
         entry, size = _entry(tool)
         fits = size is not None and size < whole
         room -= size + 1 if size and fits else len(tool.name) + 3

@@ -1,11 +1,9 @@
-"""The user's policy function, run so that whatever it does there is a verdict on time."""
+"""The user's policy function: loading it, and what its ending means."""
 
-import asyncio
 import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,13 @@ import structlog
 from toolfleet.errors import UsageError
 from toolfleet.policy import ProposedCall, Verdict
 from toolfleet.settings import Settings
+from toolfleet.telemetry.logs import redacted
+from toolfleet.tools.define.signature import taking_one
 from toolfleet.tools.loading import describe_failure
-from toolfleet.tools.run.ending import Ending, Raised, Returned
-from toolfleet.tools.run.threads import Job, Threads
+from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned, TimedOut
+from toolfleet.tools.run.runner import Runner
+from toolfleet.tools.run.runs import Run
 
 log = structlog.get_logger()
 
@@ -24,59 +26,29 @@ FAILED = Verdict("block", "the policy could not be checked")
 
 
 class PolicyFunction:
-    def __init__(self, function: Callable[[ProposedCall], Any], seconds: float, max_threads: int) -> None:
-        self._function = function
-        self._is_async = inspect.iscoroutinefunction(function)
+    def __init__(self, function: Callable[[ProposedCall], Any], seconds: float) -> None:
+        self._function = taking_one(function)
         self._seconds = seconds
-        self._threads = Threads(max_threads)
-        # Held until the thread is back, so that a function that hangs cannot pile up threads.
-        self._room = asyncio.Semaphore(max_threads)
-        self._running: set[asyncio.Task[Verdict | None]] = set()
 
-    async def ask(self, call: ProposedCall) -> Verdict | None:
-        # A task of its own, since a function that swallows its cancellation would outlast asyncio.timeout().
-        task = asyncio.create_task(self._verdict(call))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        try:
-            done, _ = await asyncio.wait([task], timeout=self._seconds)
-        finally:
-            task.cancel()
-        if done and not task.cancelled():
-            return task.result()
-        log.error("the policy function did not answer in time, so the call is blocked", seconds=self._seconds)
-        return FAILED
+    def start(self, runner: Runner, call: ProposedCall) -> Run[Verdict | Outcome | None]:
+        return runner.call("the policy function", self._function, call, self._seconds, _judge)
 
-    async def _verdict(self, call: ProposedCall) -> Verdict | None:
-        try:
-            answer = self._function(call) if self._is_async else await self._in_thread(call)
-            if inspect.isawaitable(answer):
-                answer = await answer
-        except (asyncio.CancelledError, GeneratorExit):
-            raise
-        except BaseException:  # a sys.exit() in it must not end the worker
-            log.exception("the policy function failed, so the call is blocked")
-            return FAILED
-        if answer is None or isinstance(answer, Verdict):
-            return answer
-        log.error("the policy function gave no Verdict or None, so the call is blocked", got=type(answer).__name__)
-        return FAILED
 
-    async def _in_thread(self, call: ProposedCall) -> Any:
-        ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-
-        def done(ending: Ending) -> None:
-            self._room.release()
-            if not ended.done():
-                ended.set_result(ending)
-
-        await self._room.acquire()
-        self._threads.submit(Job(partial(self._function, call), done))
-        ending = await ended
-        if isinstance(ending, Raised):
-            raise ending.error
-        assert isinstance(ending, Returned)
-        return ending.value
+def _judge(ending: Ending, _: float) -> Verdict | Outcome | None:
+    match ending:
+        case Returned(None | Verdict() as verdict):
+            return verdict
+        case NotStarted(reason):  # it was never asked, so this is no verdict, and a later request may pass
+            return Outcome.failure("transport", reason)
+        case TimedOut(started=False):
+            return Outcome.failure("transport", "the worker was too busy to check the policy")
+        case TimedOut(seconds):
+            log.error("the policy function did not answer in time, so the call is blocked", seconds=seconds)
+        case Raised(error):
+            log.error("the policy function failed, so the call is blocked", **redacted(exc_info=error))
+        case Returned(junk):
+            log.error("the policy function gave no Verdict or None, so the call is blocked", got=type(junk).__name__)
+    return FAILED
 
 
 def load_function(settings: Settings) -> PolicyFunction | None:
@@ -97,4 +69,4 @@ def load_function(settings: Settings) -> PolicyFunction | None:
         inspect.signature(function).bind(None)
     except (TypeError, ValueError):
         raise UsageError(f"the policy function {name} must be a function that takes one argument, the call") from None
-    return PolicyFunction(function, settings.policy_function_seconds, settings.concurrency)
+    return PolicyFunction(function, settings.policy_function_seconds)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 import structlog
@@ -15,7 +15,6 @@ from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.review import review
 from toolfleet.tools.run.runner import Runner
 from toolfleet.worker.app.reloading import Reloader
-from toolfleet.worker.call.screening import Screening
 from toolfleet.worker.delivery import Delivery
 
 log = structlog.get_logger()
@@ -29,15 +28,15 @@ class ToolboxWatcher:
         toolbox: Toolbox,
         reloader: Reloader | None,
         runner: Runner,
-        screening: Screening,
-        calls: Collection[Delivery],
+        pause_screening: Callable[[bool], None],
+        calls: Iterable[Delivery],
         drain_seconds: float,
     ) -> None:
         self.lifespan = Lifespan()
         self._toolbox = toolbox
         self._reloader = reloader
         self._runner = runner
-        self._screening = screening
+        self._pause_screening = pause_screening
         self._calls = calls
         self._drain_seconds = drain_seconds
         self._tools: set[Tool] = set()
@@ -46,7 +45,7 @@ class ToolboxWatcher:
 
     async def warm(self) -> None:
         self._tools = set(self._toolbox.registry.tools())
-        await self._runner.warm(self._toolbox)
+        await self._runner.warm(self._toolbox.registry.tools())
         self._review()
 
     async def run(self, on_change: Callable[[], Awaitable[None]]) -> None:
@@ -111,7 +110,7 @@ class ToolboxWatcher:
         else:
             log.info("reloaded")
         finally:
-            self._screening.paused = False
+            self._pause_screening(False)
 
     @asynccontextmanager
     async def _hooks_changed(self) -> AsyncIterator[None]:
@@ -119,7 +118,8 @@ class ToolboxWatcher:
         old = [hook for hook in self.lifespan.seen if hook not in hooks()]
         if any(not hook.at_startup for hook in old):
             # The old end before the new start, since both may open and close one thing. No call may run in between.
-            self._screening.paused, ends = True, time.monotonic() + self._drain_seconds
+            self._pause_screening(True)
+            ends = time.monotonic() + self._drain_seconds
             while any(call.tool for call in self._calls) and time.monotonic() < ends:
                 await asyncio.sleep(0.02)
         await self._stop(old)

@@ -10,9 +10,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple
 
-from toolfleet.ledger.calls import Ledger
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import LedgerError
+from toolfleet.ledger.strikes import Strikes
 from toolfleet.tools.results.outcome import Outcome
+from toolfleet.worker.call.decisions import KILLER
 from toolfleet.worker.delivery import Delivery
 
 T = TypeVar("T")
@@ -21,40 +22,37 @@ Ts = TypeVarTuple("Ts")
 _ALONE, _GUILTY = 2, 3
 _APART_SECONDS = 0.02
 _LOOK_SECONDS = 0.25
-_KILLER = Outcome.failure("other", "workers died each time that they ran this call, so it was set aside")
 
 
 class Quarantine:
-    def __init__(self, ledger: Ledger, lease_seconds: float) -> None:
+    def __init__(self, ledger: Strikes, new_token: Callable[[], str], lease_seconds: float) -> None:
         self._ledger = ledger
+        self._new_token = new_token
         self._lease_seconds = lease_seconds
-        self._line = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         self._struck: set[asyncio.Task[Any]] = set()
 
-    async def watch(self, call: Delivery, step: str, run: Callable[[], Awaitable[T]]) -> T | Outcome:
-        """Run one step of the app's code, or give a failure in its place."""
-        if not call.suspect:
-            return await run()
-        record = call.record
+    async def watch(self, delivery: Delivery, step: str, run: Callable[[], Awaitable[T]]) -> T | Outcome:
+        """Run one step of the app's code for a suspect delivery, or give a failure in its place."""
+        record = delivery.record
         name = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp}/{step}"
         ledger = self._ledger
-        while (strikes := await self._ask(ledger.strike, name, ledger.new_token(), 0)) >= _GUILTY:
+        while (strikes := await self._ask(ledger.add, name, self._new_token(), 0)) >= _GUILTY:
             if await self._ask(ledger.deaths, name) >= _GUILTY:
-                call.dead_reason = "worker_killer"
-                return _KILLER
-            await call.wait(_LOOK_SECONDS)
+                return KILLER
+            await delivery.wait(_LOOK_SECONDS)
         if not strikes:
             return await self._run(name, run)
-        async with self._line:
+        async with self._one_at_a_time:
             if strikes >= _ALONE and self._struck:
                 await asyncio.wait(self._struck)
-            await self._ask(ledger.strike, name, token := ledger.new_token(), strikes)
+            await self._ask(ledger.add, name, token := self._new_token(), strikes)
             running = asyncio.create_task(self._run(name, run))
             self._struck.add(running)
             running.add_done_callback(self._struck.discard)
             await asyncio.wait([running], timeout=_APART_SECONDS)
             while strikes >= _ALONE and not running.done():
-                await self._ask(ledger.renew_strike, name, token)
+                await self._ask(ledger.renew, name, token)
                 await asyncio.wait([running], timeout=self._lease_seconds / 4)
         return await running
 
@@ -62,11 +60,11 @@ class Quarantine:
         try:
             return await run()
         finally:
-            await self._ask(self._ledger.clear_strikes, name)
+            await self._ask(self._ledger.clear, name)
 
     async def _ask(self, operation: Callable[[*Ts], Awaitable[int]], *arguments: *Ts) -> int:
         # Reads go on without Redis, only unwatched.
         if self._ledger.store.up.is_set():
-            with suppress(LedgerDown):
+            with suppress(LedgerError):
                 return await operation(*arguments)
         return 0

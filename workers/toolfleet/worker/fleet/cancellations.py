@@ -19,9 +19,11 @@ class Cancellations:
     def __init__(self) -> None:
         self._times: OrderedDict[tuple[str, str], int] = OrderedDict()
 
-    def covers(self, call: Delivery) -> bool:
+    def covers(self, delivery: Delivery) -> bool:
         """Whether the request was sent before a cancellation of its call. A later one is a deliberate retry."""
-        return bool(self._times) and call.sent_at <= self._times.get((call.request.tenant, call.request.id), -1)
+        return bool(self._times) and delivery.sent_at <= self._times.get(
+            (delivery.request.tenant, delivery.request.id), -1
+        )
 
     def apply(self, records: list[Record], calls: Iterable[Delivery]) -> list[tuple[str, str, int]]:
         """Take in records of the control topic, and cancel what they name among the open calls.

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from toolfleet.broker import Partition, Topics
 from toolfleet.broker.writer import Writer
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.roster import Roster, WorkerReport
-from toolfleet.ledger.store import LedgerDown, Store
+from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.tools import Toolbox
 from toolfleet.worker.delivery import Abandoned, Delivery
@@ -75,7 +76,7 @@ class Forwarding:
                 return
             await asyncio.sleep(max(self._read_at + _READING_GAP_SECONDS - time.monotonic(), 0))
             self._read_at = time.monotonic()
-            with suppress(LedgerDown):  # the last reading will have to do
+            with suppress(LedgerError):  # the last reading will have to do
                 workers, names = await self._roster.workers(), {}
                 for catalog in {worker.catalog for worker in workers}:
                     known = self._names.get(catalog)

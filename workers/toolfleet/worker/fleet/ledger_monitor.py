@@ -9,8 +9,9 @@ import structlog
 from toolfleet.broker import Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.health import Durability, heartbeat
-from toolfleet.ledger.store import LedgerDown, Store
+from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
 
@@ -42,7 +43,7 @@ class LedgerMonitor:
             never_used = not any(audit.ends.values())
         try:
             await self._beat(first_ledger=never_used)
-        except LedgerDown as error:
+        except LedgerError as error:
             raise SetupError(
                 f"Redis at {self._store.address} refuses the ledger's script ({error}); "
                 "name a primary that has free memory and a user who may run scripts"
@@ -53,7 +54,7 @@ class LedgerMonitor:
             await asyncio.sleep(0.5 if self._store.up.is_set() else 0.1)
             try:
                 await self._beat()
-            except LedgerDown as error:
+            except LedgerError as error:
                 self._store.note_down(str(error))
                 await self._store.reconnect()
             else:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.roster import CATALOG, Roster, WorkerReport
-from toolfleet.ledger.store import LedgerDown
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
 from toolfleet.tools.define.describing import describe
@@ -38,8 +38,15 @@ class Registration:
                 await self.report()
                 await asyncio.sleep(1)
         finally:
-            with suppress(LedgerDown, TimeoutError):
+            with suppress(LedgerError, TimeoutError):
                 await asyncio.wait_for(self._roster.leave(self.name), 0.5)
+
+    async def is_alone(self) -> bool:
+        """Whether it is known that no other worker could take over."""
+        with suppress(LedgerError, TimeoutError):
+            workers = await asyncio.wait_for(self._roster.workers(), 0.5)
+            return all(worker.draining or worker.name == self.name for worker in workers)
+        return False
 
     async def report(self) -> None:
         if (tools := self._toolbox.registry.tools()) != self._tools:
@@ -60,5 +67,5 @@ class Registration:
             outcomes=self._metrics.outcomes(),
             catalog=self._digest,
         )
-        with suppress(LedgerDown):
+        with suppress(LedgerError):
             await self._roster.report(report, self._catalog)

@@ -1,5 +1,6 @@
 """How many unfinished requests a worker takes on, and whose. No I/O."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 Flow = tuple[str, str]
@@ -7,6 +8,9 @@ Flow = tuple[str, str]
 
 NO_FLOW: Flow = ("", "")
 _FEW = 8
+_FLOWS_A_TENANT = 16
+_OTHER_TOOLS = "*"
+_WAITING_CALL = 0.25
 
 
 @dataclass(slots=True)
@@ -18,18 +22,28 @@ class Load:
 class Admission:
     """Anybody may fill the first part. The next is kept from the largest flows, and the last is for those with few."""
 
-    def __init__(self, concurrency: int, max_bytes: int) -> None:
-        self.size = 2 * concurrency + 1000
+    def __init__(self, concurrency: int, max_calls: int, max_bytes: int) -> None:
+        self.size = max_calls
         self._shared = 1.5 * concurrency + 500
         self._modest = self.size - 250
         self._cost_of_a_byte = self.size / max_bytes
         self._loads: dict[Flow, Load] = {}
+        self._flows_of: Counter[str] = Counter()
         self._largest = 0.0
         self.used = 0.0
 
     @property
     def crowded(self) -> bool:
         return self.used >= self._shared
+
+    def flow_for(self, tenant: str, tool: str) -> Flow:
+        """A tenant has only so many, or its flood over hundreds of tools would pass for hundreds of small callers."""
+        flow = tenant, tool
+        return flow if flow in self._loads or self._flows_of[tenant] < _FLOWS_A_TENANT else (tenant, _OTHER_TOOLS)
+
+    def cost_of(self, size: int, *, only_waits: bool = False) -> float:
+        """One measure bounds both the count and the bytes. A call that waits on another worker needs no slot here."""
+        return (_WAITING_CALL if only_waits else 1) + size * self._cost_of_a_byte
 
     def admits(self, flow: Flow) -> bool:
         if self.used < self._shared:
@@ -45,23 +59,26 @@ class Admission:
     def holds(self, flow: Flow) -> float:
         return self._loads[flow].cost if flow in self._loads else 0
 
-    def add(self, flow: Flow, size: int) -> None:
+    def add(self, flow: Flow, cost: float) -> None:
         if (load := self._loads.get(flow)) is None:
             load = self._loads[flow] = Load()
-        cost = 1 + size * self._cost_of_a_byte  # one measure bounds both the count and the bytes
+            self._flows_of[flow[0]] += 1
         load.calls += 1
         load.cost += cost
         self.used += cost
         if load.cost > self._largest:
             self._largest = load.cost
 
-    def remove(self, flow: Flow, size: int) -> None:
-        load, cost = self._loads[flow], 1 + size * self._cost_of_a_byte
+    def remove(self, flow: Flow, cost: float) -> None:
+        load = self._loads[flow]
         load.calls -= 1
         load.cost -= cost
         self.used -= cost
         if not load.calls:
             del self._loads[flow]
+            self._flows_of[flow[0]] -= 1
+            if not self._flows_of[flow[0]]:
+                del self._flows_of[flow[0]]
 
     def recount(self) -> None:
         self.used = sum(load.cost for load in self._loads.values())

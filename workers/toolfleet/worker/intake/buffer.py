@@ -1,5 +1,6 @@
 """One partition that this worker reads: its records waiting to be taken on, and its offsets. No I/O."""
 
+import math
 from collections import deque
 
 from toolfleet.broker import Partition, Record
@@ -20,10 +21,15 @@ class PartitionBuffer:
         self.partition = partition
         self.offsets = Offsets(commit)
         self.committed = commit
+        self.had_owner = commit is not None
         self.position = self.offsets.next
         """The offset to fetch next."""
         self.inherited_end: int | None = None
-        """Where the partition ended when we first read it. An earlier owner may have started the records below."""
+        """Where the partition ended when we first read it. No earlier owner has started a record beyond."""
+        self.marked = 0
+        """This worker's start mark: see start_marks.py."""
+        self.earlier_mark: float | None = None
+        """An earlier owner may have started the records below. None until the ledger has said."""
         self.buffer: deque[Record] = deque()
         self._bytes = 0
         self._taken = 0
@@ -31,6 +37,16 @@ class PartitionBuffer:
     @property
     def full(self) -> bool:
         return len(self.buffer) > _BUFFER_RECORDS or self._bytes > _BUFFER_BYTES
+
+    def is_suspect(self, offset: int) -> bool:
+        """Whether the record may be what killed an earlier owner."""
+        return offset < (self.inherited_end or 0) and (self.earlier_mark is None or offset < self.earlier_mark)
+
+    def mark_raised(self, mark: int, before: int | None) -> None:
+        if self.earlier_mark is None:
+            # An owner that left no mark may be of an earlier release, or Redis may have lost it.
+            self.earlier_mark = before if before is not None else math.inf if self.had_owner else 0
+        self.marked = max(self.marked, mark)
 
     def was_truncated(self, records: list[Record], position: int) -> bool:
         """Whether offsets that we have read now name other records."""

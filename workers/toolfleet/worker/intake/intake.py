@@ -3,20 +3,21 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from toolfleet.broker import Record, Topics
 from toolfleet.broker.writer import Writer
+from toolfleet.ledger.strikes import Strikes
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
-from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.fleet.cancellations import Cancellations
 from toolfleet.worker.intake.admission import NO_FLOW, Admission
 from toolfleet.worker.intake.buffer import PartitionBuffer
-from toolfleet.worker.intake.open_calls import OpenCalls, Work
+from toolfleet.worker.intake.open_calls import OpenCalls, Place, Work
 from toolfleet.worker.intake.overflow import Overflow, flow_of, original_of
 from toolfleet.worker.intake.overflow_rules import OverflowRules
 from toolfleet.worker.intake.partitions import Partitions
+from toolfleet.worker.intake.start_marks import StartMarks
 from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.decode import InvalidRequest, decode_request
 
@@ -27,26 +28,31 @@ _MOVED_A_TURN = 4000
 _REVIEW_SECONDS = 0.2
 
 
+class Handler(Protocol):
+    def handle(self, delivery: Delivery) -> Work: ...
+
+    def reject(self, record: Record, error: InvalidRequest) -> Work: ...
+
+
 class Intake:
     def __init__(
         self,
-        pipeline: Pipeline,
-        cancellations: Cancellations,
+        is_cancelled: Callable[[Delivery], bool],
         writer: Writer,
+        strikes: Strikes,
         settings: Settings,
         metrics: Metrics,
         fail: Callable[[BaseException], None],
     ) -> None:
         self._wake = asyncio.Event()
-        self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self._topics = Topics(settings.namespace, settings.tenant_topics)
+        self._admission = Admission(settings.concurrency, settings.max_open_calls, settings.max_open_bytes)
+        self.partitions = Partitions(settings, self._rebalanced, self._wake.set)
         self.overflow = Overflow(writer, self._topics.overflow, self._moved)
-        self._room = Admission(settings.concurrency, settings.max_open_bytes)
-        self.unfinished = OpenCalls(self._room, self._wake.set, fail)
-        self.calls = self.unfinished.calls
-        self._floods = OverflowRules(self._room, settings.concurrency, self.overflow.topic)
-        self._pipeline = pipeline
-        self._cancellations = cancellations
+        self.calls = OpenCalls(self._admission, self._wake.set, fail)
+        self.marks = StartMarks(strikes, self._wake.set)
+        self._rules = OverflowRules(self._admission, settings.concurrency, self.overflow.topic)
+        self._is_cancelled = is_cancelled
         self._settings = settings
         self._metrics = metrics
 
@@ -54,8 +60,8 @@ class Intake:
         return self.partitions.backlog() + sum(call.attempt is None for call in self.calls)
 
     def oldest_running_seconds(self) -> float:
-        attempts = (call.attempt for call in self.calls if call.attempt and not call.attempt.outcome.done())
-        return max((attempt.age for attempt in attempts), default=0)
+        now, attempts = time.monotonic(), (call.attempt for call in self.calls)
+        return max((now - attempt.began for attempt in attempts if attempt and not attempt.result.done()), default=0)
 
     def close(self) -> None:
         """Start nothing more."""
@@ -63,28 +69,25 @@ class Intake:
         for call in self.calls:
             call.abandon()
 
-    def adopt(self, call: Delivery, work: Work) -> None:
-        """Have a delivery that came from no partition counted, cancelled and drained with the rest."""
-        call.cancelled = self._cancellations.covers(call)
-        self.unfinished.add(call, None)
-        self.unfinished.see_through(call, work)
+    def adopt(self, delivery: Delivery, work: Work, place: Place | None = None) -> None:
+        """Have a delivery counted, cancelled and drained with the rest."""
+        if self._is_cancelled(delivery):
+            delivery.cancel()
+        self.calls.start(delivery, place, work)
 
-    async def run(self, start: Callable[[list[Delivery]], None]) -> None:
-        """`start` is given the calls that are taken on, and must see each of them finished or seen through."""
+    async def run(self, handler: Handler) -> None:
         turn = 0
         while await self._wake.wait() and not self.partitions.closed:
             self._wake.clear()
-            calls: list[Delivery] = []
-            while self.overflow.refused and self._room.used < self._room.size:
-                self._take_on(*self.overflow.refused.pop(), calls)
+            while self.overflow.refused and self._admission.used < self._admission.size:
+                self._take_on(*self.overflow.refused.pop(), handler)
             waiting = self.partitions.waiting()
             first = (turn := turn + 1) % (len(waiting) or 1)
             share = max(_TAKEN_A_TURN // (len(waiting) or 1), _LEAST_FROM_A_SOURCE)
             for source in waiting[first:] + waiting[:first]:
-                if self._take_from(source, share, calls):
+                if self._take_from(source, share, handler):
                     self.partitions.regulate(source)
                     self._wake.set()
-            start(calls)
             await asyncio.sleep(0)
 
     async def review(self, has_spare_slots: Callable[[], bool]) -> None:
@@ -94,23 +97,25 @@ class Intake:
             await asyncio.sleep(_REVIEW_SECONDS)
             now, cpu = time.monotonic(), time.thread_time()
             backlogs = [(s, self.partitions.end(s), s.count_taken()) for s in self.partitions.owned.values()]
-            self._room.recount()
+            self._admission.recount()
             seconds = now - time_before
-            self._floods.review(backlogs, now, seconds, (cpu - cpu_before) / seconds, has_spare_slots())
+            self._rules.review(backlogs, now, seconds, (cpu - cpu_before) / seconds, has_spare_slots())
             time_before, cpu_before = now, cpu
             self._wake.set()
 
-    def _take_from(self, source: PartitionBuffer, share: int, calls: list[Delivery]) -> bool:
-        """Take on or move the first records of a source, and say whether there were any."""
-        room, floods, buffer, taken, moved = self._room, self._floods, source.buffer, 0, 0
+    def _take_from(self, source: PartitionBuffer, share: int, handler: Handler) -> bool:
+        """Take on or move the first records of a partition, and say whether there were any."""
+        admission, rules, buffer, taken, moved = self._admission, self._rules, source.buffer, 0, 0
         while buffer and taken < share and moved < _MOVED_A_TURN:
             move = False
-            if room.crowded or floods.flooding:
-                flow = flow_of(buffer[0])
-                admitted = room.admits(flow)
-                move = floods.should_move(source, flow, buffer[0].offset, admitted)
+            if admission.crowded or rules.flooding:
+                flow = admission.flow_for(*flow_of(buffer[0]))
+                admitted = admission.admits(flow)
+                move = rules.should_move(source, flow, buffer[0].offset, admitted)
                 if not (self.overflow.has_room if move else admitted):
                     break
+            if not move and not self.marks.allows(source, buffer[0].offset):
+                break
             record, size = source.take()
             if not source.offsets.begin(record.offset):
                 moved += 1
@@ -119,11 +124,11 @@ class Intake:
                 self.overflow.move(source, record, size)
             else:
                 taken += 1
-                self._take_on(source, record, size, calls)
+                self._take_on(source, record, size, handler)
         return bool(taken or moved)
 
-    def _take_on(self, source: PartitionBuffer, record: Record, size: int, calls: list[Delivery]) -> None:
-        offset = record.offset
+    def _take_on(self, source: PartitionBuffer, record: Record, size: int, handler: Handler) -> None:
+        offset, cost = record.offset, self._admission.cost_of(size)
         if record.topic == self.overflow.topic:
             record = original_of(record)
         try:
@@ -131,12 +136,11 @@ class Intake:
             if self._settings.tenant_topics or record.topic != self._topics.calls:
                 self._require_own_lane(record, request)
         except InvalidRequest as error:
-            self.unfinished.see_rejected((source, offset, NO_FLOW, size), self._pipeline.reject(record, error))
+            self.calls.start(None, Place(source, offset, NO_FLOW, size, cost), handler.reject(record, error))
         else:
-            calls.append(call := Delivery(record, request))
-            call.suspect = offset < (source.inherited_end or 0)
-            call.cancelled = self._cancellations.covers(call)
-            self.unfinished.add(call, (source, offset, (request.tenant, request.tool), size))
+            delivery = Delivery(record, request, source.is_suspect(offset))
+            flow = self._admission.flow_for(request.tenant, request.tool)
+            self.adopt(delivery, handler.handle(delivery), Place(source, offset, flow, size, cost))
 
     def _require_own_lane(self, record: Record, request: Request) -> None:
         # Refused unseen by the ledger: a stranger must neither read this tenant's results nor spoil its ids.
@@ -148,9 +152,8 @@ class Intake:
 
     def _rebalanced(self, lost: set[PartitionBuffer]) -> None:
         self._metrics.rebalances.inc()
-        for call, place in self.calls.items():
-            if place and place[0] in lost:
-                call.abandon()
+        for delivery in self.calls.from_sources(lost):
+            delivery.abandon()
 
     def _moved(self, count: int) -> None:
         self._metrics.overflowed.inc(count)

@@ -30,8 +30,8 @@ class _Lap:
 
 
 class OverflowRules:
-    def __init__(self, room: Admission, concurrency: int, overflow_topic: str) -> None:
-        self._room = room
+    def __init__(self, admission: Admission, concurrency: int, overflow_topic: str) -> None:
+        self._admission = admission
         self._little = concurrency / 2
         self._overflow_topic = overflow_topic
         self._slow: set[PartitionBuffer] = set()
@@ -46,7 +46,7 @@ class OverflowRules:
         if source.partition.topic != self._overflow_topic:
             if flow in self.flooding:
                 return True
-            if admitted or flow is NO_FLOW or source not in self._slow or not self._room.holds_many(flow):
+            if admitted or flow == NO_FLOW or source not in self._slow or not self._admission.holds_many(flow):
                 return False
             self.flooding.add(flow)
             return True
@@ -54,7 +54,7 @@ class OverflowRules:
             return False
         if len(lap.flows) < 2:
             lap.flows.add(flow)
-        if admitted or not self._room.holds_many(flow):
+        if admitted or not self._admission.holds_many(flow):
             lap.served += admitted
             return False
         lap.moved += 1
@@ -102,4 +102,4 @@ class OverflowRules:
                 if slow and spare_slots and busy <= _BUSY and now >= time and end > known_end:
                     self._laps[source] = _Lap(end, fruitless)
         if not behind:
-            self.flooding = {flow for flow in self.flooding if self._room.holds(flow) > self._little}
+            self.flooding = {flow for flow in self.flooding if self._admission.holds(flow) > self._little}

@@ -78,3 +78,8 @@ class Partitions:
         self.closed = True
         for source in self.owned.values():
             self.regulate(source)
+
+    async def hand_over(self) -> None:
+        """Commit and leave the group. What still runs here is delivered again, and waits for us in the ledger."""
+        await self.group.leave()
+        self.owned = {}

@@ -26,9 +26,9 @@ class LimitQueue:
     def idle(self) -> bool:
         return not self._places
 
-    def join(self, tenant: str, turn: asyncio.Future[bool], *, turned_back: bool) -> None:
+    def join(self, tenant: str, turn: asyncio.Future[bool], *, in_front: bool) -> None:
         waiting = self._places.setdefault(tenant, _Place()).waiting
-        (waiting.appendleft if turned_back else waiting.append)(turn)
+        (waiting.appendleft if in_front else waiting.append)(turn)
 
     def send_ahead(self, count: int) -> None:
         """Wake calls to ask, the first tenants' first. Each must then report `asked`."""

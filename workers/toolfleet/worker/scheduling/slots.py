@@ -27,10 +27,10 @@ class Slots:
         self.used = 0
         self._weight = weight
         self._tenants: dict[str, _Tenant] = {}
-        self._line: list[tuple[float, int, str]] = []
+        self._heap: list[tuple[float, int, str]] = []
         self._turns = itertools.count()
 
-    def take(self, name: str) -> bool:
+    def take(self, name: str, /) -> bool:
         """Take a slot if one is free. None is while anybody waits, since `release` hands it straight on."""
         if self.used >= self.size:
             return False
@@ -38,7 +38,7 @@ class Slots:
         (self._tenants.get(name) or self._add(name)).running += 1
         return True
 
-    def queue(self, name: str, granted: Future[bool]) -> None:
+    def queue(self, name: str, granted: Future[bool], /) -> None:
         """Wait in line: `granted` becomes True with a slot. Resolve it yourself to leave the line."""
         tenant = self._tenants.get(name) or self._add(name)
         while tenant.waiting and tenant.waiting[0].done():
@@ -47,13 +47,14 @@ class Slots:
         if len(tenant.waiting) == 1:
             self._place(name, tenant)
 
-    def release(self, name: str) -> None:
+    def release(self, name: str, /) -> None:
         self.used -= 1
         tenant = self._tenants[name]
         tenant.running -= 1
-        self._place(name, tenant)
-        while self._line and self.used < self.size:
-            _, turn, name = heapq.heappop(self._line)
+        if tenant.waiting or not tenant.running:
+            self._place(name, tenant)
+        while self._heap and self.used < self.size:
+            _, turn, name = heapq.heappop(self._heap)
             if (next_up := self._tenants.get(name)) is None or next_up.turn != turn:
                 continue
             if not (granted := next_up.waiting.popleft()).done():
@@ -73,7 +74,7 @@ class Slots:
                 del self._tenants[name]
             return
         tenant.turn = next(self._turns)
-        heapq.heappush(self._line, (tenant.running / self._weight(name), tenant.turn, name))
-        if len(self._line) > 4 * len(self._tenants) + 64:  # outdated places that never come to the top
-            self._line = [place for place in self._line if (t := self._tenants.get(place[2])) and t.turn == place[1]]
-            heapq.heapify(self._line)
+        heapq.heappush(self._heap, (tenant.running / self._weight(name), tenant.turn, name))
+        if len(self._heap) > 4 * len(self._tenants) + 64:  # outdated places that never come to the top
+            self._heap = [place for place in self._heap if (t := self._tenants.get(place[2])) and t.turn == place[1]]
+            heapq.heapify(self._heap)

@@ -1,67 +1,76 @@
-"""What is kept of a request while it waits for a person. No I/O."""
+"""Prepares a call to wait for a person: its place in its tenant's quota, and what the ledger keeps of it."""
 
-from base64 import b64decode, b64encode
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import orjson
 
-from toolfleet.broker import Record
 from toolfleet.ledger import approvals
+from toolfleet.ledger.failures import LedgerError
+from toolfleet.ledger.limits import Permits
+from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.output import messages
+from toolfleet.worker.app.policy_file import PolicyFile
+from toolfleet.worker.output import audit
+from toolfleet.worker.scheduling import limits
+from toolfleet.worker.scheduling.limiter import over_quota
+from toolfleet.worker.scheduling.scheduler import Scheduler
+from toolfleet.worker.values import Call
+from toolfleet.worker.waiting.records import store_record
 
 _SHOWN = ("tenant", "id", "request_id", "session_id", "user_id", "user_request", "tool", "effect", "arguments")
+_TOO_MANY = over_quota(60_000, "its quota of calls that wait for approval")
 
 
-def parking_of(call: Delivery, token: str, settings: Settings) -> dict[str, Any]:
-    now, deadline = datetime.now(UTC), call.request.deadline
-    window_ends = now + timedelta(seconds=settings.approval_seconds)
-    fields = messages.request_fields(call)
-    ask = {"v": 1, "approval": token} | {name: fields[name] for name in _SHOWN}
-    ask |= {
-        "description": call.tool.description if call.tool else "",
-        "level": call.needs,
-        "reason": call.policy_reason,
-        "asked_at": now,
-        "expires_at": deadline if deadline and deadline < window_ends else window_ends,
-    }
-    return approvals.parking(
-        _store_record(call.record, call.sent_at),
-        orjson.dumps(ask, option=orjson.OPT_UTC_Z).decode(),
-        settings.approval_seconds,
-        max(int(deadline.timestamp() * 1000), 1) if deadline else None,
-        announce=settings.webhook_url is not None,
-    ) | {"scope": (call.tool and call.tool.scope) or False}
+class Parking:
+    def __init__(self, permits: Permits, scheduler: Scheduler, policy: PolicyFile, settings: Settings) -> None:
+        self._permits = permits
+        self._scheduler = scheduler
+        self._policy = policy
+        self._settings = settings
 
+    async def take_place(self, call: Call, key: str) -> Outcome | None:
+        """Returns a refusal if there is none. Waiting for one could take a day, so only a rate is waited for."""
+        tenant = call.delivery.request.tenant
+        quota = self._policy.current.quota(tenant)
+        if quota.rate:
+            turn = self._scheduler.turn_under(call.delivery, limits.of_parking(tenant, quota))
+            if refusal := await turn.take():
+                return refusal
+        if quota.waiting is None:
+            return None
+        enter = partial(self._permits.enter_waiting, tenant, key, quota.waiting, self._settings.approval_seconds)
+        try:
+            entered = await enter()
+        except LedgerError as error:
+            note = self._permits.store.note_failure
+            entered = await until_it_works(enter, error, on=LedgerError, seconds=0.25, note=note)
+        return None if entered else _TOO_MANY
 
-def pending(call: Delivery) -> Outcome:
-    whom = {"user": "the user's", "admin": "an admin's", None: "a person's"}[call.needs]
-    why = f": {call.policy_reason}" if call.needs and call.policy_reason else ""
-    return Outcome.refusal("pending_approval", f"this call has not run, and waits for {whom} approval{why}")
+    async def give_up_place(self, tenant: str, key: str) -> None:
+        if self._policy.current.quota(tenant).waiting is not None:
+            with suppress(LedgerError):  # then it lapses when the wait would have ended
+                await self._permits.leave_waiting(tenant, key)
 
-
-def _store_record(record: Record, sent_at: int) -> str:
-    headers = [(name, _base64(value)) for name, value in record.headers]
-    value = (record.value or b"").decode()  # it was read as a request, so it is UTF-8
-    place = record.topic, record.partition, record.offset, sent_at
-    return orjson.dumps({"v": 1, "at": place, "key": _base64(record.key), "value": value, "headers": headers}).decode()
-
-
-def restore_record(text: str) -> Record:
-    stored = orjson.loads(text)
-    if stored["v"] != 1:
-        raise ValueError(f"a parked request has version {stored['v']}; upgrade toolfleet")
-    topic, partition, offset, timestamp = stored["at"]
-    headers = [(name, _bytes(value)) for name, value in stored["headers"]]
-    return Record(topic, partition, offset, timestamp, _bytes(stored["key"]), stored["value"].encode(), headers)
-
-
-def _base64(data: bytes | None) -> str | None:
-    return None if data is None else b64encode(data).decode()
-
-
-def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else b64decode(text)
+    def kept_of(self, call: Call, token: str) -> dict[str, Any]:
+        settings, delivery = self._settings, call.delivery
+        now, deadline, fields = datetime.now(UTC), delivery.request.deadline, audit.shown(call)
+        window_ends = now + timedelta(seconds=settings.approval_seconds)
+        ask = {"v": 1, "approval": token} | {name: fields[name] for name in _SHOWN}
+        ask |= {
+            "description": call.tool.description if call.tool else "",
+            "level": call.permission.needs,
+            "reason": call.permission.reason,
+            "asked_at": now,
+            "expires_at": deadline if deadline and deadline < window_ends else window_ends,
+        }
+        return approvals.parking(
+            store_record(delivery.record, delivery.sent_at),
+            orjson.dumps(ask, option=orjson.OPT_UTC_Z).decode(),
+            settings.approval_seconds,
+            max(int(deadline.timestamp() * 1000), 1) if deadline else None,
+            announce=settings.webhook_url is not None,
+        )

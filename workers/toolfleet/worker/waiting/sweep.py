@@ -1,31 +1,36 @@
-"""Resumes decided calls. To the pipeline they are deliveries like any other, with a debt in place of an offset."""
+"""Resumes decided calls. They are deliveries like any other, with a pending reply in place of an offset."""
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-import structlog
-
 from toolfleet.ledger.approvals import Parked, PendingReply
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import LedgerError, UnreadableEntry
 from toolfleet.settings import Settings
-from toolfleet.worker.call.pipeline import Pipeline
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.intake.intake import Intake
-from toolfleet.worker.waiting.parking import restore_record
+from toolfleet.worker.waiting.parking import Parking
+from toolfleet.worker.waiting.records import restore_record
 from toolfleet.worker.waiting.webhook import Webhook
 from toolfleet_contracts import jsontext
 from toolfleet_contracts.decode import decode_request
-
-log = structlog.get_logger()
 
 _CALLS_A_SHARD = 10
 
 
 class Sweep:
-    def __init__(self, parked: Parked, pipeline: Pipeline, intake: Intake, settings: Settings) -> None:
+    def __init__(
+        self,
+        parked: Parked,
+        parking: Parking,
+        handle: Callable[[Delivery], Awaitable[bool]],
+        intake: Intake,
+        settings: Settings,
+    ) -> None:
         self._parked = parked
-        self._pipeline = pipeline
+        self._parking = parking
+        self._handle = handle
         self._intake = intake
         self._webhook = settings.webhook_url and Webhook(settings.webhook_url, settings.webhook_secret or "")
         self._most_calls = settings.concurrency + 1000
@@ -51,46 +56,52 @@ class Sweep:
                 side_tasks.create_task(self._webhook.run(self._parked))
             while await self._wake.wait() and not self._intake.partitions.closed:
                 self._wake.clear()
-                with suppress(LedgerDown):  # the next heartbeat wakes us again
+                with suppress(LedgerError):  # the next heartbeat wakes us again
                     await self._apply_cancellations()
-                    await self._take_debts()
+                    await self._take_pending()
 
-    async def _take_debts(self) -> None:
+    async def _take_pending(self) -> None:
         while self._shards and len(self._calls) < self._most_calls and self._bytes < self._max_bytes:
             shard = self._shards.pop(0)
-            debts = await self._parked.sweep(shard, _CALLS_A_SHARD)
-            for debt in debts:
-                self._take(debt)
-            if len(debts) >= _CALLS_A_SHARD:
+            replies = await self._parked.sweep(shard, _CALLS_A_SHARD)
+            for reply in replies:
+                self._take(reply)
+            if len(replies) >= _CALLS_A_SHARD:
                 self._shards.append(shard)
 
     async def _apply_cancellations(self) -> None:
         while batch := self._cancellations[:500]:
-            await asyncio.gather(*(self._parked.cancel(*cancellation) for cancellation in batch))
+            cancelling = (self._parked.cancel(*cancellation) for cancellation in batch)
+            for result in await asyncio.gather(*cancelling, return_exceptions=True):
+                if isinstance(result, UnreadableEntry):  # a worker that can read it has the cancellation too
+                    self._parked.store.note_failure(result)
+                elif isinstance(result, BaseException):
+                    raise result
             del self._cancellations[: len(batch)]
 
-    def _take(self, debt: PendingReply) -> None:
-        """What is not taken, or not paid, is offered again after a lease."""
-        name = debt.key, debt.member
+    def _take(self, reply: PendingReply) -> None:
+        """What is not taken, or not sent, is offered again after a lease."""
+        name = reply.key, reply.member
         if name in self._calls or self._intake.partitions.closed:
             return
         try:
-            record = restore_record(debt.text)
-            call = Delivery(record, decode_request(record.value, len(record.value or b""), jsontext.ANY_DEPTH))
-        except ValueError as error:
-            log.error("a parked request cannot be read", cause=str(error))
+            record = restore_record(reply.text)
+            request = decode_request(record.value, len(record.value or b""), jsontext.ANY_DEPTH)
+        except (ValueError, LookupError, TypeError) as error:
+            self._parked.store.note_failure(UnreadableEntry(f"a parked request cannot be read: {error}"))
             return
-        call.resumed = call.suspect = True
-        call.decision = debt.decision
+        delivery = Delivery(record, request, suspect=True, resumed=True, decision=reply.decision)
         self._calls.add(name)
-        self._bytes += len(debt.text)
-        self._intake.adopt(call, self._resume(call, debt))
+        self._bytes += len(reply.text)
+        self._intake.adopt(delivery, self._resume(delivery, reply))
 
-    async def _resume(self, call: Delivery, debt: PendingReply) -> None:
+    async def _resume(self, delivery: Delivery, reply: PendingReply) -> None:
         try:
-            with suppress(Abandoned, LedgerDown):
-                if await self._pipeline.serve(call):
-                    await self._parked.paid(debt)
+            if not reply.still_parked:
+                await self._parking.give_up_place(delivery.request.tenant, reply.key)
+            with suppress(Abandoned, LedgerError):
+                if await self._handle(delivery):
+                    await self._parked.sent(reply)
         finally:
-            self._calls.discard((debt.key, debt.member))
-            self._bytes -= len(debt.text)
+            self._calls.discard((reply.key, reply.member))
+            self._bytes -= len(reply.text)

@@ -13,7 +13,7 @@ import structlog
 
 from toolfleet.errors import UsageError
 from toolfleet.ledger.approvals import Announcement, Parked
-from toolfleet.ledger.store import LedgerDown
+from toolfleet.ledger.failures import LedgerError
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class Webhook:
     async def run(self, parked: Parked) -> None:
         while True:
             announcements = []
-            with suppress(LedgerDown):
+            with suppress(LedgerError):
                 announcements = await parked.announcements()
             await asyncio.gather(*(self._announce(parked, announcement) for announcement in announcements))
             if not announcements:
@@ -67,7 +67,7 @@ class Webhook:
         if not 200 <= status < 300:
             log.warning("the webhook failed; it will be tried again", cause=f"status {status}")
             return
-        with suppress(LedgerDown):  # then it is sent again, under the same webhook-id
+        with suppress(LedgerError):  # then it is sent again, under the same webhook-id
             await parked.announced(announcement)
 
     def _post(self, announcement: Announcement) -> int:

@@ -20,7 +20,7 @@ from toolfleet.tools.define.origin import Address
 from toolfleet.tools.errors import DefinitionError, ToolError
 from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.tools.run.ending import Ending, Raised, Returned
+from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned
 from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable, encode, receive
 from toolfleet.tools.run.threads import Job, Threads
 from toolfleet.tools.secrets.redaction import Redaction
@@ -118,6 +118,8 @@ async def _attempt(
             ending = await ended
             if isinstance(ending, Raised):
                 return _failed(ending.error)
+            if isinstance(ending, NotStarted):
+                return _failed(ToolError(ending.reason, "transport", applied=False))
             assert isinstance(ending, Returned)
             value = ending.value
         while inspect.isawaitable(value):

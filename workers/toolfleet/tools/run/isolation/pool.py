@@ -11,7 +11,7 @@ import structlog
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.tools.run.ending import Crashed, Ending, Judged, Raised
+from toolfleet.tools.run.ending import Crashed, Ending, Judged, NotStarted, Raised
 from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable
 from toolfleet.tools.run.isolation.process import Process
 
@@ -108,7 +108,7 @@ class Pool:
         while self._waiting and not self._lives:
             job = next(iter(self._waiting))
             del self._waiting[job]
-            job.done(not_started(REPLACED if self._retired else NO_PROCESS))
+            job.done(NotStarted(REPLACED if self._retired else NO_PROCESS))
 
     async def _live(self, ready: "asyncio.Future[str | None]") -> None:
         """One process, from its start to the death of its last descendant."""
@@ -187,10 +187,6 @@ class Pool:
             job.process, job.resent = None, True
             self._waiting = {job: None, **self._waiting}
         return True
-
-
-def not_started(reason: str) -> Ending:
-    return Raised(ToolError(reason, "transport", applied=False))
 
 
 def _ending_of(message: Outcome | Failed) -> Ending:

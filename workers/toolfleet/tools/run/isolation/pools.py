@@ -9,7 +9,8 @@ import structlog
 from toolfleet.errors import SetupError
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet.tools.run.isolation.pool import NO_PROCESS, REPLACED, Pool, SubprocessCall, not_started
+from toolfleet.tools.run.ending import NotStarted
+from toolfleet.tools.run.isolation.pool import NO_PROCESS, REPLACED, Pool, SubprocessCall
 
 log = structlog.get_logger()
 
@@ -33,13 +34,13 @@ class Pools:
 
     def submit(self, tool: Tool, job: SubprocessCall) -> None:
         if tool in self._retired and tool not in self._pools:
-            job.done(not_started(REPLACED))
+            job.done(NotStarted(REPLACED))
             return
         try:
             pool = self._pool(tool)
         except DefinitionError as error:
             log.error("a tool's subprocess could not start", tool=tool.name, reason=str(error))
-            job.done(not_started(NO_PROCESS))
+            job.done(NotStarted(NO_PROCESS))
         else:
             pool.submit(job)
 
