@@ -3,9 +3,10 @@
 import asyncio
 import os
 import signal
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import replace
 
+import orjson
 from redis.asyncio import Redis
 
 from benchmarks import answers, topics
@@ -55,10 +56,16 @@ async def during_drain(rig: Rig) -> Figures:
                 os.kill(await _lingering(trial), signal.SIGTERM)
                 figures = await _worst_wait(caller, 100, per_second=20)
                 workers.look()
-                async with answers.counting(TOOLFLEET, trial) as count:
-                    if await count():
-                        raise BenchError("the long call was answered, so the drain did not wait for it")
+                await _require_no_final_reply(trial)
     return figures
+
+
+async def _require_no_final_reply(trial: Trial) -> None:
+    """The partition's new owner says that the long call is in progress, and nothing more may have been said."""
+    async with answers.counting(TOOLFLEET, trial) as count, aclosing(topics.read(trial, "replies")) as replies:
+        for _ in range(await count()):
+            if orjson.loads(await anext(replies))["final"]:
+                raise BenchError("the long call was answered, so the drain did not wait for it")
 
 
 def _quiet_caller(trial: Trial) -> AbstractAsyncContextManager[Caller]:

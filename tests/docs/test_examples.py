@@ -88,7 +88,7 @@ async def test_the_sandbox_example():
 
 @pytest.mark.real_kafka
 def test_the_private_servers_example(tmp_path):
-    assert run(*blocks("docs/development.md"), tmp_path=tmp_path).redis.url.startswith("redis://127.0.0.1:")
+    assert run(blocks("docs/development.md")[0], tmp_path=tmp_path).redis.url.startswith("redis://127.0.0.1:")
 
 
 def test_no_page_has_python_that_no_test_reads():

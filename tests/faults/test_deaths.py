@@ -139,3 +139,18 @@ def test_a_call_that_kills_its_workers_is_set_aside_and_its_neighbours_are_answe
         assert max(starts(fleet, neighbours[tool])) > 1
         assert serves_every_partition(fleet)
         assert {letter.header("toolfleet-id") for letter in fleet.history.dead} == {killer.id}
+
+
+def test_a_backlog_that_no_worker_has_started_gets_no_strikes(own_redis, make_fleet):
+    fleet = make_fleet(redis_url=own_redis.url)
+    calls = fleet.send_all([request("read", {"gate": "go"}) for _ in range(5)])
+    victim = fleet.start_worker(APP, lease_seconds=2)
+    fleet.journal.wait("start", count=5)
+    assert not fleet.redis.keys("*:strikes:*")
+
+    victim.kill()
+    fleet.start_worker(APP, lease_seconds=2)
+    fleet.journal.wait("start", count=10)
+    assert len(fleet.redis.keys("*:strikes:*")) == 5
+    fleet.journal.open("go")
+    assert outcomes(fleet, calls) == ["ok"] * 5

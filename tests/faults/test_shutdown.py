@@ -1,6 +1,20 @@
 """SIGTERM, with the servers well."""
 
-from tests.faults.common import APP, FAILS_ONCE, KINDS, UNKNOWN, outcomes, reason, run_until, starts, traffic
+import pytest
+
+from tests.faults.common import (
+    APP,
+    FAILS_ONCE,
+    KINDS,
+    UNKNOWN,
+    outcomes,
+    reason,
+    run_until,
+    serves_every_partition,
+    starts,
+    traffic,
+    wait_idle,
+)
 
 ENDLESS_LEASE = 300  # no test waits this long, so whatever moves on was handed over
 
@@ -66,3 +80,27 @@ def test_a_second_signal_ends_the_drain_and_an_idempotent_call_cut_short_is_neve
     )
     fleet.start_worker("bare:tools")
     assert outcomes(fleet, [upsert]) == [UNKNOWN]
+
+
+@pytest.mark.parametrize("heir_comes", ["before", "during"])
+def test_a_long_drain_hands_the_partitions_over_and_keeps_the_leases(make_fleet, heir_comes):
+    fleet = make_fleet(partitions=4, lease_seconds=2, drain_seconds=3600)
+    leaver, *others = fleet.start_workers(2 if heir_comes == "before" else 1, APP)
+    place = {"partition": leaver.partitions[0]}
+    long = [run_until(fleet, "effect", tool, {"gate_after": "go"}, **place) for tool in ("write", "upsert")]
+
+    leaver.terminate()
+    leaver.wait_log("draining")
+    heir = others[0] if others else fleet.start_worker(APP)
+    assert serves_every_partition(fleet)
+    assert leaver.wait_log("handed the partitions over")["open"] == 2
+    assert [fleet.reply(call, final=False)["error"] for call in long] == ["in_progress"] * 2
+    assert fleet.reply(fleet.send("read", {"seconds": 2.5}))["ok"]  # longer than the lease
+
+    fleet.journal.open("go")
+    assert leaver.wait_exit() == 0
+    for call in long:
+        assert [reply["content"]["pid"] for reply in fleet.replies(call, 2)] == [leaver.pid] * 2
+    fleet.wait_committed(long[-1])
+    wait_idle(heir)
+    assert starts(fleet, long) == [1, 1]

@@ -245,3 +245,32 @@ def test_strikes_count_starts_that_never_ended(bench):
     assert [strike("a", 0), strike("b", 0), strike("c", 1), strike("d", 0)] == [0, 1, 1, 2]
     bench.do(Strikes(bench.store).clear, "calls/0/7")
     assert strike("e", 0) == 0
+
+
+def test_an_attempt_that_is_given_back_is_not_counted_and_leaves_no_doubt(bench):
+    owner = reach(bench, "running")
+    assert twice(bench, bench.ledger.unstart, owner, owner.token) == "recorded"
+    assert claim(bench, bench.ticket("r2")) == "wait"
+    bench.lapse()
+    assert claim(bench, bench.ticket("r1")) == 1
+
+
+def test_a_first_claim_and_its_success_are_stored_as_the_general_steps_store_them(bench):
+    entries = []
+    for renewed in (False, True):  # a renewal writes the entry anew, so the record then takes the general steps
+        bench.new_call()
+        owner = reach(bench, "running") if renewed else bench.ticket("r1")
+        assert said(bench.do(bench.ledger.claim, owner)) == 1
+        running = bench.entry()
+        assert record(bench, owner, OK) == "recorded"
+        entries.append([entry | {"t": 0, "at": 0, "l": "l" in entry} for entry in (running, bench.entry())])
+    assert entries[0] == entries[1]
+
+
+def test_a_large_answer_is_sent_only_to_a_worker_that_has_made_room(bench):
+    large = Outcome.success("x" * 50_000, "untrusted", 1, 1, 100_000)
+    record(bench, reach(bench, "running"), large)
+    ticket = bench.ticket("r2")
+    assert bench.do(bench.ledger.claim, ticket, REFUSAL)[:2] == ("large", b"%d" % len(large.body))
+    ticket.has_room = True
+    assert claim(bench, ticket) == large.body

@@ -32,7 +32,7 @@ async def run(
     settings: Mapping[str, Any] | None = None,
     **options: Unpack[CallOptions],
 ) -> Reply:
-    """One call, through a worker's own steps: gates, permission, validation, policy, timeout and retries.
+    """One call, through a worker's own code: gates, permission, validation, policy, timeout and retries.
 
     There is no ledger, so an `id` is not remembered and fleet-wide limits do not apply. A call that needs a person
     answers `pending_approval` unless `approved`. Startup and shutdown hooks run around the call.

@@ -49,6 +49,8 @@ def status(as_json: AsJson = False, *, settings: Settings) -> None:
     print(f"backlog            {found.backlog if workers else 'unknown: no worker is counting'}")
     print(f"pending approvals  {found.pending_approvals}{waiting if found.pending_approvals else ''}")
     print(f"unknown outcomes   {found.unresolved}{': see `toolfleet calls list`' if found.unresolved else ''}")
+    if puzzled := sum(worker.unreadable > 0 for worker in found.workers):
+        print(f"warning            {puzzled} of the workers cannot read some ledger entries: see their logs")
     if workers:
         print()
     columns = ["host", "pid", "version", "state", "partitions", "running", "concurrency", "backlog"]

@@ -65,7 +65,7 @@ class FleetAgent(Agent[Context]):
 
 async def collect_decisions(state: RunState[Any, Any]) -> list[Reply]:
     """Ask the fleet about a paused run's calls, and let those that have ended go on. Returns the others' replies."""
-    context = state._context  # the SDK has no public way to a stored run's context
+    context = state._context  # the SDK has no public way to a stored run's context  # noqa: SLF001 - the SDK has no accessor
     assert context is not None
 
     async def collect(item: ToolApprovalItem) -> Reply | None:

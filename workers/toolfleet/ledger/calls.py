@@ -84,9 +84,7 @@ class Ledger:
         """A token is never used for two starts, so a delayed operation of one attempt cannot touch the next."""
         ticket.earlier_token, ticket.token = ticket.token, self.new_token()
 
-    def claim(
-        self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False
-    ) -> asyncio.Future[Response]:
+    async def claim(self, ticket: Ticket, refusal: Outcome | None = None, *, only_look: bool = False) -> Response:
         """With a `refusal`, the response is never "run"."""
         terms: dict[str, object] = {}  # most claims have none, and Redis pays for each word that it decodes
         if ticket.idempotent:
@@ -102,14 +100,22 @@ class Ledger:
         if ticket.parking:
             terms["parking"] = ticket.parking
         operation = ("claim", ticket.token, *ticket.identity, ticket.sent_at, only_look, terms)
-        return self.store.queue(ticket.key, operation, _response)
+        batch, place = self.store.queue(ticket.key, operation)
+        await batch.done
+        return _response(batch.result(place))
 
-    def record(self, ticket: Ticket, token: str, outcome: Outcome) -> asyncio.Future[Response]:
+    async def record(self, ticket: Ticket, token: str, outcome: Outcome) -> Response:
         facts = outcome.status, outcome.body.decode(), ticket.idempotent, ticket.sent_at
-        return self.store.queue(ticket.key, ("record", token, *ticket.identity, *facts), _response)
+        batch, place = self.store.queue(ticket.key, ("record", token, *ticket.identity, *facts))
+        del facts  # a second copy of the result
+        await batch.done
+        return _response(batch.result(place))
 
-    def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> asyncio.Future[Response]:
-        return self.store.queue(ticket.key, ("rest", token, may_have_applied, hand_over), _response)
+    async def rest(self, ticket: Ticket, token: str, *, may_have_applied: bool, hand_over: bool) -> Response:
+        return _response(await self.store.apply(ticket.key, "rest", token, may_have_applied, hand_over))
+
+    async def unstart(self, ticket: Ticket, token: str) -> Response:
+        return _response(await self.store.apply(ticket.key, "unstart", token))
 
     def renew(self, ticket: Ticket, token: str) -> asyncio.Future[Any]:
         return self.store.apply(ticket.key, "renew", token)

@@ -16,7 +16,7 @@ from toolfleet.settings import Settings
 _ROUNDS = 3  # enough to be redirected, and then to find that the new node lacks the script
 _ASK_SECONDS = 1
 
-Call = tuple[list[str], tuple[object, ...]]
+ScriptCall = tuple[list[str], tuple[object, ...]]
 """A script call's keys and arguments."""
 
 
@@ -41,14 +41,14 @@ class Cluster:
         for primary in self.primaries:
             await primary.prepare()
 
-    async def run(self, calls: Mapping[str, Call]) -> dict[str, list[Any] | str]:
+    async def run(self, calls: Mapping[str, ScriptCall]) -> dict[str, list[Any] | str]:
         """For each shard, its results or why there are none. A call is sent again only whole, so its order holds."""
         if self._stale:
             await self._refresh()
         outcomes: dict[str, Any] = {}
         waiting = list(calls)
         for _ in range(_ROUNDS):
-            by_node: dict[Server, dict[str, Call]] = {}
+            by_node: dict[Server, dict[str, ScriptCall]] = {}
             for shard in waiting:
                 by_node.setdefault(self._owners[shard], {})[shard] = calls[shard]
             for answers in await asyncio.gather(*(self._send(node, own) for node, own in by_node.items())):
@@ -59,7 +59,7 @@ class Cluster:
                 break
         return {shard: self._why(shard, got) if isinstance(got, Exception) else got for shard, got in outcomes.items()}
 
-    async def _send(self, node: Server, calls: Mapping[str, Call]) -> dict[str, Any]:
+    async def _send(self, node: Server, calls: Mapping[str, ScriptCall]) -> dict[str, Any]:
         pipeline = node.redis.pipeline(transaction=False)
         for shard, (keys, arguments) in calls.items():
             # While a slot migrates, its old node runs a script only if it has every declared key. The script also uses

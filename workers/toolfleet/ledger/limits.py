@@ -5,7 +5,6 @@ import secrets
 from collections import defaultdict
 from collections.abc import Mapping
 from contextvars import Context
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from toolfleet.ledger.store import Store
@@ -30,6 +29,11 @@ InTheWay = tuple[Limit, float]
 _TOKENS_AT_ONCE = 1000  # Lua unpacks a few thousand values at most
 
 
+class _Request(NamedTuple):
+    tokens: list[str]
+    answer: asyncio.Future[Any]
+
+
 class Permits:
     """The calls of a tick that have the same limits share one operation."""
 
@@ -37,14 +41,20 @@ class Permits:
         self.store = store
         self._key = f"{store.shards[0]}marker"
         self._worker = secrets.token_urlsafe(6)
-        self._wanted: defaultdict[Limits, dict[str, asyncio.Future[InTheWay | None]]] = defaultdict(dict)
+        self._wanted: dict[Limits, _Request] = {}
         self._released: defaultdict[Limits, list[str]] = defaultdict(list)
 
-    def acquire(self, token: str, limits: Limits) -> asyncio.Future[InTheWay | None]:
+    async def acquire(self, token: str, limits: Limits) -> InTheWay | None:
         """Take every limit or none."""
-        self._send_soon()
-        answer = self._wanted[limits][token] = self.store.loop.create_future()
-        return answer
+        if (request := self._wanted.get(limits)) is None or len(request.tokens) >= _TOKENS_AT_ONCE:
+            if request:
+                self._send()
+            self._send_soon()
+            request = self._wanted[limits] = _Request([], self.store.loop.create_future())
+        place = len(request.tokens)
+        request.tokens.append(token)
+        granted, *refusal = await request.answer
+        return None if place < granted else (limits[refusal[0] - 1], refusal[1] / 1000)
 
     def release(self, token: str, limits: Limits) -> None:
         """A place that is neither released nor renewed lapses with the lease."""
@@ -73,12 +83,11 @@ class Permits:
 
     def _send(self) -> None:
         released, self._released = self._released, defaultdict(list)
-        wanted, self._wanted = self._wanted, defaultdict(dict)
+        wanted, self._wanted = self._wanted, {}
         self._hold(released, keep=False)  # first, since those who ask may have been woken by these
-        for limits, answers in wanted.items():
-            for tokens in _in_parts(list(answers)):
-                sent = self.store.apply(self._key, "acquire", tokens, self._worker, [limit[:4] for limit in limits])
-                sent.add_done_callback(partial(_share_out, limits, [answers[token] for token in tokens]))
+        for limits, (tokens, answer) in wanted.items():
+            batch, place = self.store.queue(self._key, ("acquire", tokens, self._worker, [x[:4] for x in limits]))
+            batch.futures[place] = answer
 
     def _hold(self, tokens: Mapping[Limits, list[str]], *, keep: bool) -> None:
         for limits, holders in tokens.items():
@@ -90,15 +99,3 @@ class Permits:
 
 def _in_parts(tokens: list[str]) -> list[list[str]]:
     return [tokens[start : start + _TOKENS_AT_ONCE] for start in range(0, len(tokens), _TOKENS_AT_ONCE)]
-
-
-def _share_out(limits: Limits, answers: list[asyncio.Future[InTheWay | None]], sent: asyncio.Future[Any]) -> None:
-    error = sent.exception()
-    granted, *refusal = [0] if error else sent.result()
-    for place, answer in enumerate(answers):
-        if answer.done():
-            continue
-        if error:
-            answer.set_exception(error)
-        else:
-            answer.set_result(None if place < granted else (limits[refusal[0] - 1], refusal[1] / 1000))

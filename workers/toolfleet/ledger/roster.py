@@ -25,6 +25,8 @@ class WorkerReport(BaseModel):
     partitions: list[str]
     outcomes: dict[str, int]
     catalog: str
+    unreadable: int = 0
+    """Operations that have met a ledger entry which it cannot read."""
 
 
 class Roster:

@@ -2,12 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from contextvars import Context
-from itertools import islice
-from operator import itemgetter
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import orjson
 import structlog
@@ -15,8 +13,9 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import NoScriptError
 
 from toolfleet import tls
-from toolfleet.ledger.cluster import Call, Cluster
-from toolfleet.ledger.failures import LedgerDown, LedgerError, UnreadableEntry, failure_of
+from toolfleet.ledger.batch import OperationBatch, failed
+from toolfleet.ledger.cluster import Cluster, ScriptCall
+from toolfleet.ledger.failures import LedgerError, UnreadableEntry
 from toolfleet.ledger.sentinel import Sentinels
 from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Server, cause_of
 from toolfleet.settings import Settings
@@ -24,21 +23,14 @@ from toolfleet.settings import Settings
 log = structlog.get_logger()
 
 SHARDS = 64  # part of the stored format: each shard is one Redis Cluster slot
-_BATCH_OPERATIONS = 500
-_BATCH_BYTES = 4_000_000
-_TEXT = itemgetter(1)
 _FOLLOW_SECONDS = 0.25
 _CAUSES_REMEMBERED = 20
-
-
-T = TypeVar("T")
-_Queued = tuple[str, bytes, asyncio.Future[Any], Callable[[Any], Any] | None]
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._queue: deque[_Queued] = deque()
+        self._queue: deque[OperationBatch] = deque()
         self._flusher: asyncio.Task[None] | None = None
         self.shards = [f"{settings.namespace}:{{{settings.namespace}{shard}}}:" for shard in range(SHARDS)]
         self._logged: dict[str, None] = {}
@@ -113,15 +105,17 @@ class Store:
 
     def apply(self, key: str, *operation: object) -> asyncio.Future[Any]:
         """Queue one operation of the script. Its future raises a LedgerError if Redis does not confirm it."""
-        return self.queue(key, operation, None)
-
-    def queue(self, key: str, operation: tuple[object, ...], read: Callable[[Any], T] | None) -> asyncio.Future[T]:
-        """As `apply`, with the result passed through `read`."""
-        result = self.loop.create_future()
-        self._queue.append((key, orjson.dumps(operation), result, read))
-        if self._flusher is None:
-            self._flusher = self.loop.create_task(self._flush(), context=Context())
+        batch, place = self.queue(key, operation)
+        result = batch.futures[place] = self.loop.create_future()
         return result
+
+    def queue(self, key: str, operation: tuple[object, ...]) -> tuple[OperationBatch, int]:
+        """As `apply`, with no future of its own: await the batch's, then take the result at this place."""
+        text = bytes(memoryview(orjson.dumps(operation)))  # a copy, since orjson's keeps a buffer many times its size
+        while not self._queue or (place := self._queue[-1].add(key, text)) is None:
+            self._queue.append(OperationBatch(self.loop.create_future()))
+            self._flusher = self._flusher or self.loop.create_task(self._flush(), context=Context())
+        return self._queue[-1], place
 
     async def on_every_shard(self, *operation: object) -> list[Any]:
         results = await results_of([self.apply(f"{shard}marker", *operation) for shard in self.shards])
@@ -134,36 +128,27 @@ class Store:
         # One batch at a time: operations keep their order, and those that come meanwhile make the next batch.
         try:
             while self._queue:
-                count = min(len(self._queue), _BATCH_OPERATIONS)
-                while count > 1 and sum(map(len, map(_TEXT, islice(self._queue, count)))) > _BATCH_BYTES:
-                    count //= 2
-                await self._send([self._queue.popleft() for _ in range(count)])
+                await self._send(self._queue.popleft())
         finally:
             self._flusher = None
 
-    async def _send(self, batch: list[_Queued]) -> None:
+    async def _send(self, batch: OperationBatch) -> None:
         cause = "toolfleet failed while talking to Redis"
         with self._noting_faults():
-            keys, operations, futures, readers = zip(*batch, strict=True)
             try:
-                results = await self._run(keys, operations)
+                return batch.settle(await self._run(batch.keys, batch.operations))
             except FAILURES as error:
                 self.note_down(cause := cause_of(error))
-            else:
-                for future, read, result in zip(futures, readers, results, strict=True):
-                    if future.done():
-                        continue
-                    if type(result) is list and result and result[0] == b"error":
-                        future.set_exception(failure_of(result[1].decode(errors="replace")))
-                    else:
-                        future.set_result(read(result) if read else result)
-                return
-        for _, _, future, _ in (*batch, *self._queue):  # what is queued behind a failure must not overtake it
-            if not future.done():
-                future.set_exception(LedgerDown(cause))
-        self._queue.clear()
+        batch.settle(failed(cause, len(batch.keys)))
+        return self._fail_queued(cause)
 
-    async def _run(self, keys: tuple[str, ...], operations: tuple[bytes, ...]) -> list[Any]:
+    def _fail_queued(self, cause: str) -> None:
+        """What is queued behind a failed operation must not overtake it."""
+        while self._queue:
+            batch = self._queue.popleft()
+            batch.settle(failed(cause, len(batch.keys)))
+
+    async def _run(self, keys: list[str], operations: list[bytes]) -> list[Any]:
         lease, retention = int(self._settings.lease_seconds * 1000), int(self._settings.retention_seconds * 1000)
         if self._cluster:
             return await self._run_on_cluster(self._cluster, keys, operations, (lease, retention))
@@ -176,29 +161,23 @@ class Store:
         return results
 
     async def _run_on_cluster(
-        self, cluster: Cluster, keys: tuple[str, ...], operations: tuple[bytes, ...], times: tuple[int, int]
+        self, cluster: Cluster, keys: list[str], operations: list[bytes], times: tuple[int, int]
     ) -> list[Any]:
         places: dict[str, list[int]] = {}
         for place, key in enumerate(keys):
             places.setdefault(_shard_of(key), []).append(place)
-        calls: dict[str, Call] = {}
+        calls: dict[str, ScriptCall] = {}
         for shard, own in places.items():
             batch = b"[%b]" % b",".join(operations[place] for place in own)
             calls[shard] = [keys[place] for place in own], (batch, *times, self.last_seen_on.get(shard, 0))
         results: list[Any] = [None] * len(keys)
-        failed: dict[str, str] = {}
         for shard, outcome in (await cluster.run(calls)).items():
             if isinstance(outcome, str):
-                failed[shard] = outcome
                 self.note_down(outcome)
-                outcome = [[b"error", outcome.encode()]] * len(places[shard])
+                self._fail_queued(outcome)
+                outcome = failed(outcome, len(places[shard]))
             for place, result in zip(places[shard], outcome, strict=True):
                 results[place] = result
-        if failed:  # what is queued behind a failed operation must not overtake it
-            for key, _, future, _ in self._queue:
-                if _shard_of(key) in failed and not future.done():
-                    future.set_exception(LedgerDown(failed[_shard_of(key)]))
-            self._queue = deque(queued for queued in self._queue if _shard_of(queued[0]) not in failed)
         return results
 
     async def info(self) -> dict[str, Any]:

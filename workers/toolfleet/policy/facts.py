@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, RootModel
@@ -16,21 +15,27 @@ from toolfleet.tools.arguments.validation import Checked
 from toolfleet.tools.define.tool import Tool
 from toolfleet_contracts import Request
 
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+_TEXT = frozenset([str])
+
 
 class Facts:
     def __init__(self, request: Request, tool: Tool, checked: Checked) -> None:
         self._request = request
         self._checked = checked
+        self._arguments: Any = None
         self.tenant = request.tenant
         self.user = request.user_id or None
         self.tool = tool.name
         self.effect = tool.effect
         self.context = request.context
 
-    @cached_property
+    @property
     def arguments(self) -> Any:
         # What the handler gets, not what was sent: defaults and the tool's own validators come between the two.
-        return _plain(self._checked.bound, self._checked.value)
+        if self._arguments is None:
+            self._arguments = _plain(self._checked.bound, self._checked.value)
+        return self._arguments
 
     def proposal(self, verdict: Verdict) -> ProposedCall:
         return ProposedCall(
@@ -41,13 +46,19 @@ class Facts:
             tool=self.tool,
             effect=self.effect,
             arguments=self.arguments,
-            context=_plain(self.context or {}),
+            context=_plain(self.context) if self.context else {},
             verdict=verdict,
         )
 
 
+def _is_flat(value: dict[Any, Any]) -> bool:
+    return _SCALARS.issuperset(map(type, value.values())) and _TEXT.issuperset(map(type, value))
+
+
 def _plain(value: Any, sent: Any = None) -> Any:
     """A copy in JSON values and Decimals. Pydantic's own dump would obey serializers, which hide and round."""
+    if type(value) is dict and _is_flat(value) and (type(sent) is not dict or sent.keys() <= value.keys()):
+        return value.copy()  # as most arguments are
     if isinstance(value, Enum):
         return _plain(value.value)
     if value is None or isinstance(value, str | int | float | Decimal):

@@ -55,7 +55,7 @@ class Tracer:
         return span, [(name, value.encode()) for name, value in carrier.items()]
 
     def process(self, topic: str, headers: _Headers, tenant: str, id: str) -> "Span":
-        """A span for the worker to end. It stays current in the calling task, which must serve this call alone."""
+        """A span for the worker to end. It stays current in the caller's context, which must be this call's alone."""
         parent = self._no_parent
         if headers:
             carrier = {name: v.decode(errors="replace") for name, v in headers if v and name.startswith("trace")}

@@ -67,7 +67,7 @@ class LoopWatchdog:
 
 
 def _culprit(loop: asyncio.AbstractEventLoop, thread: int) -> dict[str, Any]:
-    task, innermost = asyncio.current_task(loop), sys._current_frames().get(thread)
+    task, innermost = asyncio.current_task(loop), sys._current_frames().get(thread)  # noqa: SLF001
     if innermost is None:
         return {}
     outermost = getattr(task.get_coro(), "cr_frame", None) if task else None

@@ -165,7 +165,7 @@ class Toolbox:
         tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
         required = "openai" in self.registry.providers
         tool.strict = schemas.strictness(tool.input_schema, options.get("strict"), required=required)
-        if tool.registration.owner not in replaced:
+        if tool.provenance.owner not in replaced:
             others = (other for other in self.registry.contents.own.get(name, ()) if other.scope != tool.scope)
             self.registry.put(name, [*others, tool])
 

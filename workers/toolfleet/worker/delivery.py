@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from toolfleet.broker import Record
 from toolfleet.ledger.approvals import Decision
@@ -49,6 +50,7 @@ class Delivery:
     evicted: bool = False
     """The drain is over, and its attempt was cut short."""
     _waiter: asyncio.Future[bool] | None = None
+    _copy: "Delivery | None" = None
 
     def __post_init__(self) -> None:
         record, request = self.record, self.request
@@ -73,6 +75,14 @@ class Delivery:
         deadline = self.request.deadline
         return math.inf if deadline is None else deadline.timestamp() - time.time()
 
+    def with_time(self, seconds: float | None) -> "Delivery":
+        """A copy with a deadline of its own, which no cancellation reaches: for learning what has already happened."""
+        deadline = None if seconds is None else datetime.now(UTC) + timedelta(seconds=seconds)
+        self._copy = Delivery(self.record, self.request.model_copy(update={"deadline": deadline}), self.suspect)
+        if self.abandoned:
+            self._copy.abandon()
+        return self._copy
+
     def why_not_start(self) -> Outcome | None:
         """Raises Abandoned if it is for another worker to start."""
         if self.abandoned:
@@ -91,10 +101,6 @@ class Delivery:
             waiter.add_done_callback(lambda _: timer.cancel())
         return waiter
 
-    def uninterrupted(self) -> "Delivery":
-        """A copy with no deadline, which no cancellation reaches: for finding out what has already happened."""
-        return Delivery(self.record, self.request.model_copy(update={"deadline": None}), self.suspect)
-
     def uses(self, tool: Tool | None) -> None:
         self.tool = tool
 
@@ -111,6 +117,8 @@ class Delivery:
         """Let a running attempt finish and be answered, but start none."""
         self.abandoned = True
         _wake(self._waiter)
+        if self._copy is not None:
+            self._copy.abandon()
 
     def evict(self) -> None:
         if self.attempt is not None and not self.attempt.result.done():

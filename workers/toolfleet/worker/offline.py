@@ -129,8 +129,8 @@ class _NoDeadLetters(Outbox):
 
 
 class _NoLimits(Permits):
-    def acquire(self, token: str, limits: Limits) -> asyncio.Future[InTheWay | None]:
-        return _now(None)
+    async def acquire(self, token: str, limits: Limits) -> InTheWay | None:
+        return None
 
     def release(self, token: str, limits: Limits) -> None:
         pass

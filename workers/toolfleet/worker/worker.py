@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+import traceback
+from collections.abc import Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
 import structlog
@@ -50,6 +51,7 @@ class Worker:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._watching_callbacks())
             control = await self._start(stack)
             for loop in self._loops(control):
                 self._keep_running(stack, loop)
@@ -129,6 +131,26 @@ class Worker:
         task.add_done_callback(ended)
         stack.push_async_callback(end)
 
+    @contextmanager
+    def _watching_callbacks(self) -> Iterator[None]:
+        """So does a callback of ours that raises. The loop would only log it, and some call would wait for ever."""
+        loop = asyncio.get_running_loop()
+        earlier = loop.get_exception_handler()
+
+        def note(_: object, context: dict[str, Any]) -> None:
+            if "handle" in context and (error := context.get("exception")):
+                modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+                caller = next((name for name in modules if not name.startswith(("asyncio.", "uvloop."))), "")
+                if caller.startswith("toolfleet."):
+                    self._fail(error)
+            earlier(loop, context) if earlier else loop.default_exception_handler(context)
+
+        loop.set_exception_handler(note)
+        try:
+            yield
+        finally:
+            loop.set_exception_handler(earlier)
+
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
         self._stopping.set()
@@ -157,10 +179,11 @@ class Worker:
                     call.evict()
             last_words: list[asyncio.Future[Any]] = [emptied, *late, *intake.overflow.unconfirmed]
             await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
-        left: list[asyncio.Task[Any]] = [emptied, hurried, *calls.tasks(), *late]
-        for task in left:
+        calls.cancel()
+        for task in (hurried, *late):
             task.cancel()
-        await asyncio.wait(left, timeout=1)
+        await asyncio.wait([emptied, hurried, *late], timeout=1)
+        emptied.cancel()
         await self._group.commit()
 
     async def _hand_over(self) -> None:

@@ -47,6 +47,17 @@ function operations.rest(key, token, may_have_applied, hand_over)
   return {'recorded'}
 end
 
+-- The attempt never began, so it does not count. Its owner will claim again.
+function operations.unstart(key, token)
+  local entry = load_call(key)
+  if not (entry and entry.t == token and is_active(entry)) then return {'stale'} end
+  if entry.s == 'running' then
+    entry.s, entry.n, entry.l = 'retrying', entry.n - 1, now + lease
+    save(key, entry)
+  end
+  return {'recorded'}
+end
+
 -- A person's word on one attempt. `outcome` is false for "not applied".
 function operations.resolve(key, token, outcome, by, note)
   local entry = load_call(key)

@@ -29,7 +29,7 @@ def current_owner() -> Owner:
 
 
 @dataclass(slots=True, eq=False)
-class Registration:
+class Provenance:
     """Shared by a tool and its prefixed copies."""
 
     owner: Owner = field(default_factory=current_owner)

@@ -159,8 +159,8 @@ class Registry:
     def _merge(self, name: str, offers: list[Tool]) -> tuple[Tool, ...]:
         by_scope: dict[str | None, Tool] = {}
         for tool in offers:
-            if (first := by_scope.setdefault(tool.scope, tool)).registration is not tool.registration:
-                owners = (each.registration.owner for each in (first, tool))
+            if (first := by_scope.setdefault(tool.scope, tool)).provenance is not tool.provenance:
+                owners = (each.provenance.owner for each in (first, tool))
                 places = " and ".join(owner.__name__ if owner else "running code" for owner in owners)
                 scope = f" in the scope {tool.scope!r}" if tool.scope else ""
                 raise DefinitionError(
@@ -169,7 +169,7 @@ class Registry:
                 )
             if reasons := refusals(self.providers, tool.input_schema, tool.description):
                 raise DefinitionError(f"a provider would reject {name!r}: {'; '.join(reasons)}")
-        return tuple(sorted(by_scope.values(), key=lambda tool: -tool.registration.rank))
+        return tuple(sorted(by_scope.values(), key=lambda tool: -tool.provenance.rank))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from toolfleet.tools.arguments.validation import Checked, Validator
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define.exclusion import Exclusive, check_exclusive, exclusion_keys
 from toolfleet.tools.define.origin import Origin
-from toolfleet.tools.define.ownership import Registration
+from toolfleet.tools.define.ownership import Provenance
 from toolfleet.tools.define.signature import Handler
 from toolfleet.tools.errors import DefinitionError
 from toolfleet.tools.secrets.marking import Secrets, find_secrets
@@ -96,7 +96,7 @@ class Tool:
     listed: bool = True
     strict: bool = False
     output_schema: dict[str, Any] | None = None
-    registration: Registration = field(default_factory=Registration)
+    provenance: Provenance = field(default_factory=Provenance)
     handler: Handler
     validator: Validator
 

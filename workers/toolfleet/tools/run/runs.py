@@ -18,7 +18,7 @@ from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define.signature import Handler
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.run.ending import Cancelled, Crashed, Ending, NotStarted, Raised, Returned, TimedOut
-from toolfleet.tools.run.isolation.messages import Call
+from toolfleet.tools.run.isolation.messages import Start
 from toolfleet.tools.run.isolation.pool import SubprocessCall
 from toolfleet.tools.run.isolation.pools import Pools
 from toolfleet.tools.run.threads import Job, Threads
@@ -113,7 +113,7 @@ class Run(Generic[T]):
         """In one of the tool's subprocesses."""
         if self._start_clock():
             assert self._ctx is not None
-            call = SubprocessCall(Call(self._ctx, arguments, self.began, max_bytes), self._ended)
+            call = SubprocessCall(Start(self._ctx, arguments, self.began, max_bytes), self._ended)
             self._abandon = partial(self._runs.pools.abandon, tool, call)
             self._runs.pools.submit(tool, call)
         return self

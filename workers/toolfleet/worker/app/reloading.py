@@ -113,7 +113,7 @@ class Reloader:
         registries = [registry for registry in every_registry if registry is not self.toolbox.registry]
         for registry in registries:
             own, parts = registry.contents.own, registry.contents.parts
-            kept = {name: tuple(t for t in tools if t.registration.owner not in gone) for name, tools in own.items()}
+            kept = {name: tuple(t for t in tools if t.provenance.owner not in gone) for name, tools in own.items()}
             registry.contents = Contents(
                 {name: tools for name, tools in kept.items() if tools}, [p for p in parts if p.owner not in gone]
             )
@@ -123,7 +123,7 @@ class Reloader:
 
 def _owners() -> set[str]:
     owners = [part.owner for registry in every_registry for part in registry.contents.parts]
-    owners += [t.registration.owner for r in every_registry for tools in r.contents.own.values() for t in tools]
+    owners += [t.provenance.owner for r in every_registry for tools in r.contents.own.values() for t in tools]
     return {owner.__name__ for owner in owners if owner is not None}
 
 
@@ -133,19 +133,19 @@ def _bound_to(stale: set[str]) -> set[str]:
         r for r in every_registry if r.owner is not None and r.owner.__name__ in stale and r.owner not in replaced
     ]
     owners = [part.owner for registry in doomed for part in registry.contents.parts]
-    owners += [tool.registration.owner for r in doomed for tools in r.contents.own.values() for tool in tools]
+    owners += [tool.provenance.owner for r in doomed for tools in r.contents.own.values() for tool in tools]
     owners += [part.owner for registry in every_registry for part in registry.inclusions if part.registry in doomed]
     return {owner.__name__ for owner in owners if owner is not None}
 
 
 def _keep_precedence(before: list[Tool], loaded: Toolbox) -> None:
     """Saving a file must not put its tools ahead of other modules' scopes. Among its own, its order decides."""
-    ranks = {(tool.name, tool.scope): tool.registration.rank for tool in before}
+    ranks = {(tool.name, tool.scope): tool.provenance.rank for tool in before}
     for name in loaded.names():
         again = [tool for tool in loaded.registry.candidates(name) if (name, tool.scope) in ranks]
-        fresh = [tool for tool in again if tool.registration.rank != ranks[name, tool.scope]]
+        fresh = [tool for tool in again if tool.provenance.rank != ranks[name, tool.scope]]
         for tool, rank in zip(fresh, sorted((ranks[name, t.scope] for t in fresh), reverse=True), strict=True):
-            tool.registration.rank = rank
+            tool.provenance.rank = rank
     for registry in loaded.registry.family():
         registry.reindex()
 

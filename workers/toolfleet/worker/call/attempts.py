@@ -85,5 +85,6 @@ class Attempts:
         assert tool is not None and checked is not None
         room = messages.room_for_result(call.address, self._max_reply_bytes)
         start = partial(self._runner.reconcile, tool, checked, delivery.context(1), room)
-        found = await self._hooks.run(delivery.uninterrupted(), "reconcile", start, tool)
+        # Its turn may never come: the handler that it asks about can hang on to the tool's only place.
+        found = await self._hooks.run(delivery.with_time(tool.timeout), "reconcile", start, tool)
         return call.redaction.outcome(found) if call.redaction and found and found.status == "success" else found

@@ -32,6 +32,10 @@ class Claim:
         self.attempts += 1
         return Response("run", attempt=self.attempts)
 
+    async def give_back(self) -> None:
+        """The attempt that was granted will not start, and a death meanwhile must not make the call unknown."""
+        self.attempts -= 1
+
     async def rest(self, outcome: Outcome, seconds: float) -> bool:
         """Wait between two attempts. False if the call has passed to another owner."""
         if not self.call.delivery.cancelled:  # a cancellation that came just now found nothing to wake

@@ -22,7 +22,7 @@ _FAULT = "the worker failed while serving this call"
 
 
 class Handling:
-    """Each method needs a task of its own. When it returns, the record is finished."""
+    """Each method needs context variables of its own. When it returns, the record is finished."""
 
     def __init__(self, steps: Steps, tracer: Tracer | None) -> None:
         self._steps = steps

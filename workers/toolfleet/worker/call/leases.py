@@ -36,7 +36,10 @@ class Leases:
         try:
             return await operation()
         except LedgerError as error:
-            store, first = self._ledger.store, error
+            return await self.insist_after(error, operation)
+
+    async def insist_after(self, first: LedgerError, operation: Callable[[], Awaitable[Response]]) -> Response:
+        store = self._ledger.store
 
         async def again() -> Response:
             await store.up.wait()

@@ -41,7 +41,17 @@ class Claims:
 
 
 class LedgerClaim(Claim):
-    __slots__ = ("_claims", "_has_place", "_looks", "_proposal", "_proposed", "_started", "_ticket", "_waits")
+    __slots__ = (
+        "_claims",
+        "_has_place",
+        "_looks",
+        "_pauses",
+        "_proposal",
+        "_proposed",
+        "_started",
+        "_ticket",
+        "_waits",
+    )
 
     def __init__(self, call: Call, claims: Claims) -> None:
         self.call = call
@@ -60,6 +70,7 @@ class LedgerClaim(Claim):
         self._proposed = False
         self._started = ""  # the token of the attempt that was last granted
         self._looks = bool(call.permission.limits or call.permission.needs)
+        self._pauses = False  # after a claim that failed
         self._waits = 0
         self._has_place = False  # among its tenant's waiting calls
 
@@ -71,7 +82,8 @@ class LedgerClaim(Claim):
         # Outages are waited out here, without a slot, so that other calls go on.
         if self._proposal:
             await self._confirm_proposal()
-        while not self._claims.ledger.store.up.is_set():
+        while self._pauses or not self._claims.ledger.store.up.is_set():
+            self._pauses = False
             await self.call.delivery.wait(PAUSE_SECONDS)
         if refusal is None and self.call.delivery.why_not_start():
             return FREE  # its turn will be refused, whereas a look could park it
@@ -86,6 +98,7 @@ class LedgerClaim(Claim):
             return STALE
         if response is not FREE:
             self.stop_renewing()
+            self._looks = True
         if self._has_place and response.kind not in ("parked", "crowded"):
             self._has_place = False
             await self._claims.parking.give_up_place(self.call.delivery.request.tenant, self._ticket.key)
@@ -111,7 +124,7 @@ class LedgerClaim(Claim):
         except LedgerError as error:
             claims.ledger.store.note_failure(error)
             claims.leases.held.setdefault(ticket, ticket.token)  # it may have been granted, and then is ours to end
-            self._looks = True
+            self._looks = self._pauses = True
             return STALE
         if response.kind != "run":
             self.stop_renewing()
@@ -121,6 +134,11 @@ class LedgerClaim(Claim):
         # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
         return response if time.monotonic() - asked_at < claims.leases.seconds * 0.6 else STALE
 
+    async def give_back(self) -> None:
+        ledger = self._claims.ledger
+        ledger.next_attempt(self._ticket)
+        await self._claims.leases.insist(partial(ledger.unstart, self._ticket, self._started))
+
     async def rest(self, outcome: Outcome, seconds: float) -> bool:
         ledger, in_doubt = self._claims.ledger, outcome.status == "unknown"
         ledger.next_attempt(self._ticket)
@@ -129,7 +147,11 @@ class LedgerClaim(Claim):
 
     async def record(self, outcome: Outcome) -> Response:
         claims, attempt = self._claims, self.call.delivery.attempt
-        response = await claims.leases.insist(partial(claims.ledger.record, self._ticket, self._started, outcome))
+        try:
+            response = await claims.ledger.record(self._ticket, self._started, outcome)
+        except LedgerError as error:
+            again = partial(claims.ledger.record, self._ticket, self._started, outcome)
+            response = await claims.leases.insist_after(error, again)
         self.stop_renewing()
         if response.kind == "stale":
             log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
@@ -186,9 +208,11 @@ class LedgerClaim(Claim):
         parking, ticket = self._claims.parking, self._ticket
         if not self._proposed and self.call.permission.refusal is None:
             await self._confirm_proposal()
-        if response.kind == "to_park":
-            if refusal := await parking.take_place(self.call, ticket.key):
-                return refusal
+        if response.kind == "to_join":
+            await parking.pace_joining(self.call)
+        elif refusal := await parking.take_place(self.call, ticket.key):
+            return refusal
+        else:
             self._has_place = True
         ticket.parking = parking.kept_of(self.call, ticket.token)
         return None

@@ -6,7 +6,7 @@ from functools import partial
 import structlog
 
 from toolfleet.ledger.approvals import Level
-from toolfleet.policy.decision import Action, Verdict, by_default
+from toolfleet.policy.decision import ALLOW, Action, Verdict
 from toolfleet.policy.facts import Facts
 from toolfleet.policy.quotas import Quota
 from toolfleet.policy.rules import Step, decide
@@ -35,6 +35,7 @@ from toolfleet_contracts import Request
 log = structlog.get_logger()
 
 _NEEDS: dict[Action, Level] = {"ask_user": "user", "ask_admin": "admin"}
+_ALLOWED = Permission()
 
 
 class Screening:
@@ -81,17 +82,7 @@ class Screening:
         elif tool.check and (refusal := await self._check(delivery, tool, checked)):
             permission = Permission(refusal)
         else:
-            verdict, rules = by_default(tool.effect), self._policy.current.rules
-            if rules or self._function or steps is not None:
-                verdict = decide(rules, facts := Facts(request, tool, checked), steps)
-                if self._function:
-                    ask = partial(self._function.start, self._runner, facts.proposal(verdict))
-                    if isinstance(said := await self._hooks.run(delivery, "policy", ask), Outcome):
-                        return _call(delivery, address, redaction, tool, arguments, checked, Permission(said))
-                    if steps is not None:
-                        steps.append(Step("the policy function", "applies" if said else "does not apply", said))
-                    verdict = said or verdict
-            permission = permit(request.tenant, tool, checked, verdict, self._policy.current.quota(request.tenant))
+            permission = await self._ask_policy(delivery, tool, checked, steps)
         return _call(delivery, address, redaction, tool, arguments, checked, permission)
 
     async def refuse(self, delivery: Delivery, refusal: Outcome) -> Call:
@@ -119,6 +110,20 @@ class Screening:
     async def _check(self, delivery: Delivery, tool: Tool, checked: Checked) -> Outcome | None:
         start = partial(self._runner.check, tool, checked, delivery.context(1))
         return await self._hooks.run(delivery, "check", start, tool)
+
+    async def _ask_policy(
+        self, delivery: Delivery, tool: Tool, checked: Checked, steps: list[Step] | None
+    ) -> Permission:
+        tenant, facts = delivery.request.tenant, Facts(delivery.request, tool, checked)
+        verdict = decide(self._policy.current.rules, facts, steps)
+        if self._function:
+            ask = partial(self._function.start, self._runner, facts.proposal(verdict))
+            if isinstance(said := await self._hooks.run(delivery, "policy", ask), Outcome):
+                return Permission(said)
+            if steps is not None:
+                steps.append(Step("the policy function", "applies" if said else "does not apply", said))
+            verdict = said or verdict
+        return permit(tenant, tool, checked, verdict, self._policy.current.quota(tenant))
 
     def _question(self, delivery: Delivery, address: Address, checked: Checked) -> Question:
         # Its gates wait inside the listing's handler, so the handler's timeout and cancellation end their wait.
@@ -149,6 +154,8 @@ def permit(tenant: str, tool: Tool, checked: Checked, verdict: Verdict, quota: Q
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             log.error("the tool's `exclusive` function failed", **redacted(exc_info=error))
             return Permission(Outcome.failure("other", "the tool failed unexpectedly before it started"))
+    if verdict is ALLOW and not under:
+        return _ALLOWED
     return Permission(None, _NEEDS.get(verdict.action), verdict.reason, under)
 
 

@@ -31,6 +31,7 @@ class Steps:
 
 async def serve(delivery: Delivery, steps: Steps) -> Answer | None:
     """Returns the answer once Kafka has it, or None if the call was forwarded. Raises Abandoned to leave it open."""
+    # 1. Screen.
     call = await steps.screening.screen(delivery)
     if call.tool is None and await steps.forward(delivery):
         return None
@@ -42,28 +43,34 @@ async def serve(delivery: Delivery, steps: Steps) -> Answer | None:
             # Even a refusal goes through the ledger, so that it cannot hide a done effect. And a call that would use
             # up a limit first looks whether it is a duplicate. Neither needs a slot.
             response = await claim.ask(refusal) if refusal or claim.looks_first else FREE
+            ran = None
 
             if response is FREE:
+                # 2. Wait for a slot, any limits, and memory for the result.
                 if refusal := await turn.take():
                     refusal = decisions.instead_of_attempt(call, refusal, attempt)
                     continue
                 try:
-                    response = await claim.take() if await claim.propose() else STALE
-                    if runs := response.kind == "run" and turn.has_memory:
-                        attempt = await steps.attempts.run(call, turn, response.attempt, attempt)
+                    # 3. Propose, 4. claim, and 5. run.
+                    response = await claim.take() if await claim.propose() and turn.has_memory else STALE
+                    if response.kind == "run" and turn.has_memory:
+                        ran = attempt = await steps.attempts.run(call, turn, response.attempt, attempt)
                 finally:
                     turn.release()
 
-                if runs and attempt:
-                    if attempt.retry_in is not None and await claim.rest(attempt.outcome, attempt.retry_in):
-                        continue
-                    if reason := decisions.letter_before_record(attempt):
-                        await steps.outbox.dead_letter_for(call, attempt.outcome, reason)
-                    response = await claim.record(attempt.outcome)
+            if ran:
+                if ran.retry_in is not None and await claim.rest(ran.outcome, ran.retry_in):
+                    continue
+                if reason := decisions.letter_before_record(ran):
+                    await steps.outbox.dead_letter_for(call, ran.outcome, reason)
+                # 6. Record.
+                response = await claim.record(ran.outcome)
 
             match response.kind:
-                case "run" | "stale":  # nothing is settled, so ask again
+                case "stale":  # nothing is settled, so ask again
                     pass
+                case "run":  # granted, but meanwhile other results have filled the memory
+                    await claim.give_back()
                 case "wait":
                     await claim.wait_for_owner()
                 case "large":
@@ -76,6 +83,7 @@ async def serve(delivery: Delivery, steps: Steps) -> Answer | None:
                 case _:
                     answer = decisions.answer_to(call, response, refusal, attempt)
 
+        # 7. Answer.
         if call.permission.needs:
             answer = await claim.with_decision(answer)
         await steps.outbox.answer(call, answer)

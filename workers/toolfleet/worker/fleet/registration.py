@@ -66,6 +66,7 @@ class Registration:
             partitions=[f"{topic}/{number}" for topic, number in sorted(partitions.owned)],
             outcomes=self._metrics.outcomes(),
             catalog=self._digest,
+            unreadable=int(self._metrics.unreadable.read()),
         )
         with suppress(LedgerError):
             await self._roster.report(report, self._catalog)

@@ -28,7 +28,7 @@ _MOVED_A_TURN = 4000
 _REVIEW_SECONDS = 0.2
 
 
-class Handler(Protocol):
+class RecordHandling(Protocol):
     def handle(self, delivery: Delivery) -> Work: ...
 
     def reject(self, record: Record, error: InvalidRequest) -> Work: ...
@@ -75,7 +75,7 @@ class Intake:
             delivery.cancel()
         self.calls.start(delivery, place, work)
 
-    async def run(self, handler: Handler) -> None:
+    async def run(self, handler: RecordHandling) -> None:
         turn = 0
         while await self._wake.wait() and not self.partitions.closed:
             self._wake.clear()
@@ -103,7 +103,7 @@ class Intake:
             time_before, cpu_before = now, cpu
             self._wake.set()
 
-    def _take_from(self, source: PartitionBuffer, share: int, handler: Handler) -> bool:
+    def _take_from(self, source: PartitionBuffer, share: int, handler: RecordHandling) -> bool:
         """Take on or move the first records of a partition, and say whether there were any."""
         admission, rules, buffer, taken, moved = self._admission, self._rules, source.buffer, 0, 0
         while buffer and taken < share and moved < _MOVED_A_TURN:
@@ -127,7 +127,7 @@ class Intake:
                 self._take_on(source, record, size, handler)
         return bool(taken or moved)
 
-    def _take_on(self, source: PartitionBuffer, record: Record, size: int, handler: Handler) -> None:
+    def _take_on(self, source: PartitionBuffer, record: Record, size: int, handler: RecordHandling) -> None:
         offset, cost = record.offset, self._admission.cost_of(size)
         if record.topic == self.overflow.topic:
             record = original_of(record)

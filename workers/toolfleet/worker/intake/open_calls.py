@@ -1,4 +1,4 @@
-"""The requests that a worker has taken on and not yet finished, and the task that serves each."""
+"""The requests that a worker has taken on and not yet finished."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -8,6 +8,7 @@ from typing import Any
 from toolfleet.worker.delivery import Abandoned, Delivery
 from toolfleet.worker.intake.admission import Admission, Flow
 from toolfleet.worker.intake.buffer import PartitionBuffer
+from toolfleet.worker.intake.driver import Driver
 
 Work = Coroutine[Any, Any, object]
 
@@ -24,12 +25,13 @@ class Place:
 
 
 class OpenCalls:
-    """`made_room` is told whenever a record leaves, and `fail` of any error that a task did not expect."""
+    """`made_room` is told whenever a record leaves, and `fail` of any error that a call did not expect."""
 
     def __init__(
         self, admission: Admission, made_room: Callable[[], None], fail: Callable[[BaseException], None]
     ) -> None:
-        self._open: dict[object, tuple[asyncio.Task[None], Place | None]] = {}
+        self._open: dict[object, Place | None] = {}
+        self._driver = Driver(self._ended)
         self._admission = admission
         self._made_room = made_room
         self._fail = fail
@@ -45,42 +47,36 @@ class OpenCalls:
         """A record that is no request has no delivery, and a call that resumes from the ledger has no place."""
         if place:
             self._admission.add(place.flow, place.cost)
-        name = delivery or place
-        self._open[name] = asyncio.create_task(self._finish_after(work, name, place)), place
+        self._open[name := delivery or place] = place
+        self._driver.start(name, work)
 
     def only_waits(self, delivery: Delivery) -> None:
         """Another worker runs it, perhaps for an hour, and meanwhile it should keep few others out."""
-        if place := self._open[delivery][1]:
+        if place := self._open[delivery]:
             before, place.cost = place.cost, self._admission.cost_of(place.size, only_waits=True)
             self._admission.add(place.flow, place.cost)
             self._admission.remove(place.flow, before)
             self._made_room()
 
     def from_sources(self, sources: set[PartitionBuffer]) -> list[Delivery]:
-        return [delivery for delivery in self if (place := self._open[delivery][1]) and place.source in sources]
+        return [delivery for delivery in self if (place := self._open[delivery]) and place.source in sources]
 
     async def emptied(self) -> None:
         while self._open:
             self._emptied.clear()
             await self._emptied.wait()
 
-    def tasks(self) -> list[asyncio.Task[None]]:
-        """One that is cancelled leaves its offset open."""
-        return [task for task, _ in self._open.values()]
+    def cancel(self) -> None:
+        """What they leave undone keeps its offset open."""
+        self._driver.cancel()
 
-    async def _finish_after(self, work: Work, name: object, place: Place | None) -> None:
-        try:
-            await work
-            if place:
+    def _ended(self, name: object, error: BaseException | None) -> None:
+        if place := self._open.pop(name):
+            if error is None:
                 place.source.offsets.finish(place.offset)
-        except Abandoned:
-            pass
-        except Exception as error:
+            self._admission.remove(place.flow, place.cost)
+            self._made_room()
+        if error is not None and not isinstance(error, Abandoned | asyncio.CancelledError):
             self._fail(error)
-        finally:
-            del self._open[name]
-            if place:
-                self._admission.remove(place.flow, place.cost)
-                self._made_room()
-            if not self._open:
-                self._emptied.set()
+        if not self._open:
+            self._emptied.set()

@@ -49,7 +49,8 @@ class Outbox:
 
             def decide(_: object = None) -> None:
                 timer.cancel()
-                if self._prompt.pop(ack, None) is prompt and not prompt.done():
+                if not prompt.done():  # after the timer, a later record of the batch may have a prompt of its own
+                    del self._prompt[ack]
                     prompt.set_result(ack.done() and not ack.cancelled() and ack.result() is None)
 
             timer = ack.get_loop().call_later(_PROMPT_SECONDS, decide)

@@ -4,22 +4,30 @@ A result's size is known only when it exists, so each running attempt counts for
 """
 
 from asyncio import Future
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 
 from toolfleet.settings import Settings
 
 TICK_SECONDS = 0.1
+_FEW, _FEW_TENANTS = 2, 32
 _FADE_A_RESULT = 0.9
-_FADE_A_TICK = 0.87  # half in half a second
+_FADE_A_TICK = 0.84  # half in 0.4 s
 
 
 class ResultMemory:
-    """Small results are not counted, and never wait: those of all open calls together fit in `max_open_bytes`."""
+    """Small results are not counted, and never wait: those of all open calls together fit in `max_open_bytes`.
+
+    A tenant with only a few attempts counted may go beyond the size, so that another's long calls cannot keep it out.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.size = 2 * settings.max_open_bytes
         self.small = settings.max_open_bytes // settings.max_open_calls
         self.used = 0
+        self.kept = 0
+        """The part that is real results."""
+        self.running: Counter[str] = Counter()
+        """Attempts by tenant, of those that were counted when they started."""
         self._waiting: OrderedDict[str, deque[tuple[Expectation, Future[bool]]]] = OrderedDict()
         self._guessed: set[Expectation] = set()
 
@@ -27,6 +35,7 @@ class ResultMemory:
         """Count a result that exists. Returns what it counts for."""
         counted = size if size > self.small else 0
         if counted != instead_of:
+            self.kept += counted - instead_of
             self.change(counted - instead_of)
         return counted
 
@@ -35,10 +44,17 @@ class ResultMemory:
         if by < 0:
             self._grant()
 
-    def admits(self, expected: "Expectation") -> bool:
+    def has_room(self, size: int, tenant: str, own: int = 0) -> bool:
+        """For one more attempt or, with `own`, for one that is counted already."""
+        if not size or self.used + size - own <= max(self.size, size):
+            return True
+        return self.running[tenant] < _FEW + bool(own) and self.kept < self.size and len(self.running) <= _FEW_TENANTS
+
+    def admits(self, expected: "Expectation", tenant: str) -> bool:
         if expected.is_guess:
             self._guessed.add(expected)
-        return not self._waiting and self._has_room(expected.bytes)
+        in_turn = not self._waiting or (tenant not in self._waiting and self.running[tenant] < _FEW)
+        return in_turn and self.has_room(expected.bytes, tenant)
 
     def queue(self, tenant: str, expected: "Expectation", granted: Future[bool]) -> None:
         self._waiting.setdefault(tenant, deque()).append((expected, granted))
@@ -50,39 +66,44 @@ class ResultMemory:
             return
         for expected in list(self._guessed):
             expected.guess_lower(_FADE_A_TICK)
-        for waiting in self._waiting.values():
+        for tenant, waiting in self._waiting.items():
             for expected, granted in waiting:
-                if not expected.bytes and not granted.done():  # it need not stay behind a large one
-                    expected.grant(granted)
+                if not granted.done() and not expected.bytes:  # it need not stay behind a large one
+                    expected.grant(tenant, granted)
+        for tenant in list(self._waiting):
+            while self.running[tenant] < _FEW and tenant in self._waiting and self._grant_first(tenant):
+                pass
         self._grant()
 
-    def _has_room(self, size: int) -> bool:
-        return not size or not self.used or self.used + size <= self.size
-
     def _grant(self) -> None:
+        while self._waiting and self._grant_first(next(iter(self._waiting))):
+            pass
+
+    def _grant_first(self, tenant: str) -> bool:
         """Tenants take turns."""
-        while self._waiting:
-            tenant, waiting = next(iter(self._waiting.items()))
-            expected, granted = waiting[0]
-            if not granted.done():
-                if not self._has_room(expected.bytes):
-                    return
-                expected.grant(granted)
-                self._waiting.move_to_end(tenant)
-            waiting.popleft()
-            if not waiting:
-                del self._waiting[tenant]
+        waiting = self._waiting[tenant]
+        expected, granted = waiting[0]
+        if not granted.done():
+            if not self.has_room(expected.bytes, tenant):
+                return False
+            expected.grant(tenant, granted)
+            self._waiting.move_to_end(tenant)
+        waiting.popleft()
+        if not waiting:
+            del self._waiting[tenant]
+        return True
 
 
 class Expectation:
     """What each running attempt of one tool counts for: its largest recent result, and at first a guess."""
 
-    __slots__ = ("_guess", "_known", "_memory", "bytes", "running")
+    __slots__ = ("_counted", "_guess", "_known", "_memory", "bytes", "running")
 
     def __init__(self, memory: ResultMemory, *, known: int = 0, guess: int = 0) -> None:
         self._memory = memory
         self._known: float = known
         self._guess: float = guess
+        self._counted: Counter[str] = Counter()  # its part of `memory.running`
         self.running = 0
         self.bytes = 0
         self._update()
@@ -91,28 +112,37 @@ class Expectation:
     def is_guess(self) -> bool:
         return bool(self.bytes) and self._guess > self._known
 
-    @property
-    def fits(self) -> bool:
-        return not self.bytes or self._memory.used <= max(self._memory.size, self.bytes)
+    def fits(self, tenant: str) -> bool:
+        """Whether an attempt that was let in may still start. One that was let in as small has to ask again."""
+        size = self.bytes
+        return self._memory.used <= max(self._memory.size, size) or (
+            tenant in self._counted and self._memory.has_room(size, tenant, own=size)
+        )
 
     def take(self, tenant: str) -> bool:
         if self.bytes:
-            if not self._memory.admits(self):
+            if not self._memory.admits(self, tenant):
                 return False
-            self._memory.change(self.bytes)
+            self._count(tenant)
         self.running += 1
         return True
 
     def queue(self, tenant: str, granted: Future[bool]) -> None:
         self._memory.queue(tenant, self, granted)
 
-    def grant(self, granted: Future[bool]) -> None:
+    def grant(self, tenant: str, granted: Future[bool]) -> None:
         self.running += 1
-        self._memory.change(self.bytes)
+        if self.bytes:
+            self._count(tenant)
         granted.set_result(True)
 
     def release(self, tenant: str) -> None:
         self.running -= 1
+        if tenant in self._counted:
+            for counts in (self._counted, self._memory.running):
+                counts[tenant] -= 1
+                if not counts[tenant]:
+                    del counts[tenant]
         if self.bytes:
             self._memory.change(-self.bytes)
 
@@ -124,6 +154,11 @@ class Expectation:
     def guess_lower(self, factor: float) -> None:
         self._guess *= factor
         self._update()
+
+    def _count(self, tenant: str) -> None:
+        self._counted[tenant] += 1
+        self._memory.running[tenant] += 1
+        self._memory.change(self.bytes)
 
     def _update(self) -> None:
         before, size = self.bytes, int(max(self._known, self._guess))

@@ -49,6 +49,8 @@ class Turn:
 
     async def take(self) -> Outcome | None:
         """Returns None holding everything, or else the reason to give up, holding nothing."""
+        if self._kept:  # whoever waits for memory while holding some can wait for ever
+            self.free_result()
         return self._delivery.why_not_start() or await self.take_even_if_late()
 
     def take_even_if_late(self) -> Awaitable[Outcome | None]:
@@ -58,7 +60,7 @@ class Turn:
     @property
     def has_memory(self) -> bool:
         """False if, since the turn was taken, the tool's results have turned out too large for so many at once."""
-        return self._expected is None or self._expected.fits
+        return self._expected is None or not self._expected.bytes or self._expected.fits(self._delivery.request.tenant)
 
     def use_for(self, run: Run[T]) -> asyncio.Future[T]:
         self._run = run
@@ -85,9 +87,10 @@ class Turn:
 
     async def make_room(self, size: int) -> None:
         """Wait until a stored result of this size fits, and count it as in memory."""
+        self.free_result()  # whoever waits for memory while holding some can wait for ever
         room, tenant = Expectation(self._memory, known=size), self._delivery.request.tenant
         if not room.take(tenant):
-            await _wait_for(room, self._delivery.uninterrupted())
+            await _wait_for(room, self._delivery.with_time(None))
         self._kept = self._memory.keep(size, instead_of=self._kept)
         room.release(tenant)
 

@@ -50,6 +50,13 @@ class Parking:
             entered = await until_it_works(enter, error, on=LedgerError, seconds=0.25, note=note)
         return None if entered else _TOO_MANY
 
+    async def pace_joining(self, call: Call) -> None:
+        """A request that joins a waiting call is stored too. It is never refused, since the call may yet run."""
+        tenant = call.delivery.request.tenant
+        if (quota := self._policy.current.quota(tenant)).rate:
+            rate = limits.of_parking(tenant, quota.model_copy(update={"over_limit": "wait"}))
+            await self._scheduler.turn_under(call.delivery, rate).take()
+
     async def give_up_place(self, tenant: str, key: str) -> None:
         if self._policy.current.quota(tenant).waiting is not None:
             with suppress(LedgerError):  # then it lapses when the wait would have ended

@@ -21,7 +21,7 @@ from toolfleet.tools.errors import DefinitionError, ToolError
 from toolfleet.tools.loading import describe_failure
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned
-from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable, encode, receive
+from toolfleet.tools.run.isolation.messages import Failed, Ready, Setup, Start, Started, Unable, encode, receive
 from toolfleet.tools.run.threads import Job, Threads
 from toolfleet.tools.secrets.redaction import Redaction
 
@@ -53,7 +53,7 @@ async def _serve(channel: socket.socket) -> None:
             return
         writer.write(encode(Ready()))
         threads, make_record = Threads(1), logging.getLogRecordFactory()
-        while isinstance(call := await receive(reader), Call):
+        while isinstance(call := await receive(reader), Start):
             # The worker kills us on time. If it is frozen, the kernel does.
             signal.setitimer(signal.ITIMER_REAL, min(call.ctx.remaining + _BACKSTOP_SECONDS, 1e8))
             if setup.secrets is not None:
@@ -106,7 +106,7 @@ async def _prepare(setup: Setup, stack: AsyncExitStack) -> signature.Parts:
 
 
 async def _attempt(
-    handler: signature.Handler, call: Call, bound: Any, setup: Setup, threads: Threads
+    handler: signature.Handler, call: Start, bound: Any, setup: Setup, threads: Threads
 ) -> Outcome | Failed:
     run = partial(handler.call, call.ctx, bound)
     try:

@@ -35,7 +35,7 @@ class Unable:
 
 
 @dataclass(slots=True)
-class Call:
+class Start:
     ctx: ToolContext
     arguments: dict[str, Any]
     began: float
@@ -57,7 +57,7 @@ class Failed:
     """The process must not serve another call."""
 
 
-Message = Setup | Ready | Unable | Call | Started | Failed | Outcome
+Message = Setup | Ready | Unable | Start | Started | Failed | Outcome
 
 
 def encode(message: Message) -> bytes:

@@ -12,7 +12,7 @@ from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.ending import Crashed, Ending, Judged, NotStarted, Raised
-from toolfleet.tools.run.isolation.messages import Call, Failed, Ready, Setup, Started, Unable
+from toolfleet.tools.run.isolation.messages import Failed, Ready, Setup, Start, Started, Unable
 from toolfleet.tools.run.isolation.process import Process
 
 log = structlog.get_logger()
@@ -29,7 +29,7 @@ class SubprocessError(Exception):
 
 @dataclass(slots=True, eq=False)
 class SubprocessCall:
-    call: Call
+    call: Start
     done: Callable[[Ending], None]
     process: Process | None = None
     started: bool = False
