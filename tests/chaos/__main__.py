@@ -33,6 +33,7 @@ def main():
         ("--workers", 3, 3, "the fleet's usual size"),
     ):
         parser.add_argument(flag, type=_at_least(least), default=default, help=f"{meaning}; default: {default}")
+    parser.add_argument("--with-release", action="store_true", help="every other worker is of the last release")
     options = parser.parse_args()
     if options.calls < 50 * options.seconds:
         parser.error("faults need 50 calls a second to land on: raise --calls or lower --seconds")
@@ -43,7 +44,9 @@ def main():
     folder, keep = Path(tempfile.mkdtemp(prefix=f"toolfleet-chaos-{options.seed}-")), True
     sizes = {"calls": options.calls, "fault_count": options.faults, "seconds": options.seconds}
     try:
-        report = run(folder, seed=options.seed, workers=options.workers, say=_say, **sizes)
+        report = run(
+            folder, seed=options.seed, workers=options.workers, with_release=options.with_release, say=_say, **sizes
+        )
         _say(f"\n{report}")
         keep = not report.passed
         return 0 if report.passed else 1

@@ -29,6 +29,7 @@ class NoteSpans(SpanProcessor):
 add_scripted(tools, "write", "guarded", check=plain_check)
 add_scripted(tools, "read", "read", check=async_check)
 add_scripted(tools, "upsert", "idempotent", check=async_check)
+add_scripted(tools, "write_large", "guarded")
 add_scripted(tools, "flooding", "guarded", concurrency=60)
 add_scripted(tools, "per_account", "guarded", exclusive="value", rate=200, check=plain_check)
 

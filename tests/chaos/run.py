@@ -17,11 +17,11 @@ from tests.support import promises
 from tests.support.waiting import PATIENCE
 
 
-def run(folder, *, seed, calls, fault_count, seconds, workers=3, say=print):
+def run(folder, *, seed, calls, fault_count, seconds, workers=3, with_release=False, say=print):
     """`calls` is a minimum: the traffic keeps its pace until the last fault is over."""
     began = time.monotonic()
     say(f"Seed {seed}: {calls:,} calls over {seconds:g} s, {max(fault_count, len(faults.FAULTS))} faults")
-    with _no_collector(), Scene(folder, seed) as scene:
+    with _no_collector(), Scene(folder, seed, with_release) as scene:
         scene.add_workers(workers)
         scene.fleet.wait_balanced()
         with deciding(scene):

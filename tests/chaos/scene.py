@@ -5,11 +5,13 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 
+from scripts import release
 from scripts.stack import Kafka, Redis
 from tests.chaos.proxy import Proxy
 from tests.chaos.traffic import Traffic
-from tests.support.fleet import Fleet
+from tests.support.fleet import TOOLFLEET, Fleet
 from tests.support.waiting import PATIENCE, eventually
 
 APP = "tests.chaos.app:tools"
@@ -18,6 +20,8 @@ LEASE_SECONDS = 3
 SETTINGS = {"lease_seconds": LEASE_SECONDS, "drain_seconds": 10, "concurrency": 200}
 SETTINGS |= {"tracing": True, "policy_function": "tests.chaos.app:decide"}
 POLICY = "[tenants.metered]\nrate = 20\nconcurrency = 2\n"
+NEW_POLICY = '[tenants."*"]\nwaiting = 5000\n'
+"""What the last release cannot read."""
 EXPECTED_ERRORS = ()
 """Phrases of the errors that workers may log."""
 
@@ -40,8 +44,10 @@ class Cutoff:
 
 
 class Scene:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, with_release=False):
         self.folder, self.seed = folder, seed
+        self._policy = POLICY if with_release else POLICY + NEW_POLICY
+        self._commands = cycle([[release.program("toolfleet")], TOOLFLEET] if with_release else [TOOLFLEET])
         self.serving = []
         self.urls = {}
         self.cutoffs = []
@@ -54,7 +60,7 @@ class Scene:
             self.redis = stack.enter_context(Redis(self.folder / "redis", _REDIS))
             self.kafka = stack.enter_context(Kafka(self.folder / "kafka", _KAFKA))
             self.proxy = stack.enter_context(Proxy(self.redis.port))
-            (policy := self.folder / "policy.toml").write_text(POLICY)
+            (policy := self.folder / "policy.toml").write_text(self._policy)
             settings = SETTINGS | {"policy": policy}
             fleet = Fleet(self.kafka.bootstrap, self.redis.url, self.folder, partitions=PARTITIONS, **settings)
             self.fleet = stack.enter_context(fleet)
@@ -84,7 +90,7 @@ class Scene:
 
     def _spawn(self):
         url = self.proxy.new_url()
-        worker = self.fleet.start_worker(APP, wait=False, redis=url)
+        worker = self.fleet.start_worker(APP, wait=False, toolfleet=next(self._commands), redis=url)
         self.urls[worker] = url
         return worker
 

@@ -61,6 +61,7 @@ KINDS = {
     # An owner that has lost its lease reports the attempt's failure, and makes no retry.
     "retrying guarded": Kind(4, "write_retried", OK, _DOWN_TWICE, guarded=True, if_cut_off=FAILED),
     "guarded, out of retries": Kind(0.5, "write_retried", FAILED, _DOWN, guarded=True),
+    "large result": Kind(0.2, "write_large", OK, {"size": 40_000}, guarded=True),
     "exclusive": Kind(1, "per_account", OK, {"value": "account"}, guarded=True),
     "over its tenant's quota": Kind(1, "write", OK, seconds=(0, 0.1), tenants=("metered",), guarded=True),
     "approved": Kind(1, "wire", OK, {"value": "approve"}, seconds=(0, 0.5), guarded=True),

@@ -145,10 +145,10 @@ class Fleet:
         ours["PYTHONDONTWRITEBYTECODE"] = ""  # or each process would compile the whole package anew
         return os.environ | ours | {journal.FOLDER: str(self.folder), "PYTHONPATH": str(ROOT)} | (env or {})
 
-    def start_worker(self, app=APP, *, wait=True, env=None, **settings):
-        """`app` is a module of this repository, or a file in `self.folder`."""
+    def start_worker(self, app=APP, *, wait=True, env=None, toolfleet=TOOLFLEET, **settings):
+        """`app` is a module of this repository, or a file in `self.folder`. `toolfleet` is the command."""
         log = self.folder / f"worker-{len(self.workers)}.log"
-        worker = WorkerProcess([*TOOLFLEET, "worker", app], self.environment(env, **settings), self.folder, log)
+        worker = WorkerProcess([*toolfleet, "worker", app], self.environment(env, **settings), self.folder, log)
         self.workers.append(worker)
         return worker.wait_ready() if wait else worker
 
