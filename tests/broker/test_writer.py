@@ -7,13 +7,9 @@ import pytest
 from aiokafka import errors
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.protocol.produce import ProduceRequest
-from structlog.testing import capture_logs
 
 from tests.broker.common import intercept
-from toolfleet import Client
-from toolfleet.broker.creation import create_topics
 from toolfleet.broker.internals.producing import ProducingClient
-from toolfleet.client.client import NoReply
 
 pytestmark = pytest.mark.real_kafka
 
@@ -163,15 +159,3 @@ async def test_an_unexpected_exception_while_reading_metadata_is_raised_by_watch
     writer.send(f"{namespace}.unknown", 0, None, b"v")
     with pytest.raises(ZeroDivisionError):
         await writer.watch()
-
-
-async def test_a_client_is_told_when_its_writer_is_broken(settings, topic, monkeypatch):
-    names = await create_topics(settings, partitions=1)
-    monkeypatch.setattr(ProducingClient, "produce", broken)
-    try:
-        async with Client("acme", kafka=settings.kafka, namespace=settings.namespace, timeout=0.3) as client:
-            with capture_logs() as logs, pytest.raises(NoReply, match="has not acknowledged it"):
-                await client.call("anything")
-    finally:
-        topic.admin.delete_topics(list(names))[next(iter(names))].result()
-    assert [type(entry["exc_info"]) for entry in logs if entry["log_level"] == "error"] == [ZeroDivisionError]

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self, Unpack
 
 import structlog
@@ -81,6 +82,7 @@ class Client:
         self._tracer = tracing.for_caller(self._settings)
         self._pending: dict[tuple[str, str, str], list[_Pending]] = {}
         self._stack: AsyncExitStack | None = None
+        self._failure: str | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -91,15 +93,19 @@ class Client:
             self._partition = random.randrange(self._writer.partitions(self._reply_to))
             tail = await stack.enter_async_context(Tail(self._settings, self._reply_to, "end", [self._partition]))
             self._tail = tail
-            self._listener = asyncio.create_task(self._listen(tail))
+            self._failure = None
+            self._tasks = [asyncio.create_task(self._listen(tail)), asyncio.create_task(self._writer.watch())]
+            for task in self._tasks:
+                task.add_done_callback(self._task_ended)
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         stack, self._stack = self._stack, None
         if stack is not None:
-            self._listener.cancel()
-            await asyncio.wait([self._listener])
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
             await stack.aclose()
 
     async def call(
@@ -164,8 +170,10 @@ class Client:
         key, topic = message.tenant.encode(), self._topics.control
         self._writer.require(topic)
         sent = self._writer.send(topic, self._writer.partition_for(topic, key), key, message.model_dump_json().encode())
-        await asyncio.wait([sent], timeout=self._timeout)
+        events: list[asyncio.Future[Any]] = [sent, *self._tasks]
+        await asyncio.wait(events, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
         if not sent.done():
+            self._require_open()
             raise SetupError(f"Kafka at {self._settings.kafka} has not taken the cancellation; send it again")
         if rejection := sent.result():
             raise SetupError(f"the cancellation was not sent: {rejection.cause}")
@@ -173,6 +181,18 @@ class Client:
     def _require_open(self) -> None:
         if self._stack is None:
             raise RuntimeError("the client is not open: use it as `async with Client(...) as client`")
+        if self._failure:
+            raise SetupError(f"{self._failure}; open a new one, and send this again")
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled() or (error := task.exception()) is None or self._failure:
+            return
+        log.error("the client has stopped working", exc_info=error)
+        self._failure = f"this client has stopped working after an unexpected {type(error).__name__}"
+        # Their wait ends as NoReply, not as SetupError, which would tell the caller that nothing was sent.
+        for pending in chain.from_iterable(self._pending.values()):
+            if not pending.reply.done():
+                pending.reply.set_exception(TimeoutError())
 
     def _prepare(self, call: ToolCall, position: int, options: CallOptions) -> _Pending:
         fields = requests.request_fields(call, position, self._tenant, options)
@@ -222,7 +242,9 @@ class Client:
         replies = [pending.answer for pending in batch]
         missing = [pending for pending, reply in zip(batch, replies, strict=True) if reply is None]
         first = missing[0]
-        if first.interim is not None:
+        if self._failure:
+            cause = f"{self._failure}; open a new one"
+        elif first.interim is not None:
             cause = f"it is {first.interim.error}"
         elif self._tail.refusal:
             cause = str(self._tail.refusal)
@@ -231,8 +253,9 @@ class Client:
         else:
             cause = f"is a worker running in the namespace {self._settings.namespace}?"
         others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        within = "" if self._failure else f" within {timeout:g} s"
         return NoReply(
-            f"no final reply to {first.name[1]!r}{others} within {timeout:g} s ({cause}). The call may still run: "
+            f"no final reply to {first.name[1]!r}{others}{within} ({cause}). The call may still run: "
             "to ask again safely, send it with the same id, never a new one",
             [pending.name[1] for pending in missing],
             replies,
