@@ -66,6 +66,9 @@ def test_one_server_being_away_does_not_hide_the_others_faults(fleet, closed_add
         ("calls", {}, {"retention.bytes": "1000"}, [("warning", "retention")]),
         ("replies", {}, {"retention.ms": "3600000"}, []),
         ("calls", {"config": {}}, {}, [("warning", "topics")]),
+        ("calls", {}, {"max.message.bytes": None}, [("warning", "sizes")]),
+        ("calls", {}, {"cleanup.policy": None}, [("warning", "retention")]),
+        ("calls", {}, {"retention.ms": None}, [("warning", "retention")]),
     ],
 )
 def test_what_is_wrong_with_a_topic(topic, change, config, expected):
@@ -81,5 +84,15 @@ def test_what_is_wrong_with_a_topic(topic, change, config, expected):
 
 def test_what_is_wrong_with_a_redis():
     info = {"role": "slave", "aof_enabled": 1, "maxmemory": 100, "used_memory": 90, "server_time_usec": 5_000_000}
+    info["maxmemory_policy"] = "noeviction"
     assert [f.check for f in findings.of_redis("r", info, now=0) if f.fix] == ["redis", "memory", "clock"]
     assert [f.level for f in findings.of_redis("r", {}, now=0)] == ["warning"]
+
+
+@pytest.mark.parametrize(("left_out", "check"), [("maxmemory_policy", "eviction"), ("aof_enabled", "persistence")])
+def test_what_redis_does_not_say_is_not_guessed(left_out, check):
+    info = {"role": "master", "maxmemory_policy": "noeviction", "aof_enabled": 1}
+    del info[left_out]
+    (finding,) = [finding for finding in findings.of_redis("r", info, now=0) if finding.level != "ok"]
+    assert (finding.level, finding.check) == ("warning", check)
+    assert finding.found.startswith("cannot tell")

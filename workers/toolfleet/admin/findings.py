@@ -1,6 +1,7 @@
 """What is wrong with a fleet's servers, and the fix for each. No I/O."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from toolfleet.admin.status import Status
@@ -40,8 +41,18 @@ def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
     if ours:
         yield from _or_ok(_replication(ours), "replication", "every partition has 3 replicas or more, in sync")
     if configured:
-        yield from _or_ok(_sizes(configured, topics, settings), "sizes", "the topics take the largest records")
-        yield from _or_ok(_retention(configured, topics), "retention", "no topic is compacted or kept under a day")
+        sizes = chain(_untold(configured, "sizes", "max.message.bytes"), _sizes(configured, topics, settings))
+        yield from _or_ok(sizes, "sizes", "the topics take the largest records")
+        kept = chain(_untold(configured, "retention", "cleanup.policy", "retention.ms"), _retention(configured, topics))
+        yield from _or_ok(kept, "retention", "no topic is compacted or kept under a day")
+
+
+def _untold(states: dict[str, TopicState], check: str, *needed: str) -> Iterator[Finding]:
+    """A managed service may list only some of a topic's settings."""
+    for setting in needed:
+        if names := sorted(name for name, state in states.items() if not state.config.get(setting)):
+            found = f"cannot tell the {setting} of {', '.join(names)}"
+            yield Finding("warning", check, found, "check it with Kafka's provider")
 
 
 def _or_ok(findings: Iterator[Finding], check: str, found: str) -> list[Finding]:
@@ -73,7 +84,7 @@ def _replication(states: dict[str, TopicState]) -> Iterator[Finding]:
 
 def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) -> Iterator[Finding]:
     needed, copies = record_bytes(settings), (topics.dead, topics.overflow)
-    if names := _where(states, lambda n, s: n != topics.control and _number(s, "max.message.bytes") < needed):
+    if names := _where(states, lambda n, s: n != topics.control and 0 <= _number(s, "max.message.bytes") < needed):
         yield Finding("error", "sizes", f"too small for the size limits: {names}", f"set max.message.bytes={needed}")
     taken = [_number(s, "max.message.bytes") for n, s in states.items() if n in topics.for_workers and n not in copies]
     largest = max(taken, default=0)
@@ -83,7 +94,7 @@ def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) ->
 
 
 def _retention(states: dict[str, TopicState], topics: Topics) -> Iterator[Finding]:
-    if names := _where(states, lambda _, s: "compact" in s.config.get("cleanup.policy", "")):
+    if names := _where(states, lambda _, s: "compact" in (s.config.get("cleanup.policy") or "")):
         yield Finding(
             "error", "retention", f"compaction keeps one record a tenant: {names}", "set cleanup.policy=delete"
         )
@@ -109,9 +120,15 @@ def of_redis(address: str, info: dict[str, Any], now: float) -> Iterator[Finding
     if durability.evicts:
         found = f"{address} has maxmemory-policy {durability.eviction_policy}, so a call can run twice"
         yield Finding("error", "eviction", found, "set maxmemory-policy noeviction")
+    elif durability.eviction_policy is None:
+        found = f"cannot tell whether {address} evicts keys, which can make a call run twice"
+        yield Finding("warning", "eviction", found, "check with its provider that maxmemory-policy is noeviction")
     else:
         yield Finding("ok", "eviction", f"{address} evicts nothing")
-    if durability.append_only:
+    if durability.append_only is None:
+        found = f"cannot tell whether {address} keeps results when it restarts"
+        yield Finding("warning", "persistence", found, "check with its provider that writes are persisted")
+    elif durability.append_only:
         yield Finding("ok", "persistence", f"{address} keeps an append-only file")
     else:
         yield Finding("warning", "persistence", f"{address} loses results when it restarts", "set appendonly yes")
