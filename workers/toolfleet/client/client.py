@@ -14,6 +14,7 @@ from toolfleet.broker import Headers, Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.client import requests
+from toolfleet.client.replies import name_of
 from toolfleet.client.requests import CallOptions
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.settings import load_settings
@@ -225,10 +226,10 @@ class Client:
     async def _listen(self, tail: Tail) -> None:
         async for records in tail.follow():
             for record in records if self._pending else ():
+                value = record.value or b""
                 try:
-                    fields = jsontext.loads(record.value or b"", jsontext.ANY_DEPTH)
-                    for pending in self._pending.get((fields["tenant"], fields["id"], fields["request_id"]), ()):
-                        self._deliver(pending, Reply.model_validate(fields))
+                    for pending in self._pending.get(name_of(value), ()):
+                        self._deliver(pending, Reply.model_validate(jsontext.loads(value, jsontext.ANY_DEPTH)))
                 except (ValueError, TypeError, KeyError):
                     log.warning("ignored a record that is not a reply", topic=record.topic, offset=record.offset)
 
