@@ -31,6 +31,10 @@ QUICK_START = ["-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-
 FULL_SPEED = ["-Xms1g", "-Xmx1g"]
 
 
+def new_cluster_id() -> str:
+    return uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, with no leading dash to pass for a flag.
+
+
 class Kafka(Server):
     """`config` adds to or replaces broker properties, and is read again at each start.
 
@@ -48,13 +52,14 @@ class Kafka(Server):
     ) -> None:
         super().__init__(folder, port)
         self.bootstrap = f"{HOST}:{self.port}"
-        self._jvm_flags = FULL_SPEED if full_speed else QUICK_START
-        controller = f"{HOST}:{free_port()}"
+        self.jvm_flags = FULL_SPEED if full_speed else QUICK_START
+        self.controller = f"{HOST}:{free_port()}"
+        self.cluster_id = new_cluster_id()
         self.config: dict[str, object] = {
             **ONE_NODE,
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{self.controller}",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "log.dirs": "data",
             **(config or {}),
         }
@@ -64,25 +69,27 @@ class Kafka(Server):
         properties.write_text("".join(f"{name}={value}\n" for name, value in self.config.items()))
         java = [
             str(programs.java()),
-            *self._jvm_flags,
+            *self.jvm_flags,
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.showDateTime=true",
             *("-cp", f"{programs.kafka_jars()}/*"),
         ]
         if not (self.folder / "data" / "meta.properties").exists():
-            cluster_id = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, with no leading dash to pass for a flag.
-            command = [*java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", str(properties)]
+            command = [*java, "kafka.tools.StorageTool", "format", "-t", self.cluster_id, "-c", str(properties)]
             result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
             if result.returncode:
                 raise RuntimeError(f"Kafka could not format {self.folder}:\n{result.stdout}{result.stderr}")
         return [*java, "kafka.Kafka", str(properties)]
 
     def _answers(self) -> bool:
-        """The port opens before the broker can serve, so ask for metadata and see that it lists a broker."""
+        return self.live_brokers() > 0  # The port opens before the broker can serve.
+
+    def live_brokers(self) -> int:
+        """How many brokers this one lists, which leaves out those that are fenced. May raise OSError."""
         request = struct.pack(">hhihi?", 3, 4, 0, -1, 0, False)  # Metadata v4, no client id, no topics.
         reply = struct.Struct(">iiii")  # Size, correlation id, throttle time, number of brokers.
         with socket.create_connection((HOST, self.port), timeout=2) as connection:
             connection.sendall(struct.pack(">i", len(request)) + request)
             with connection.makefile("rb") as stream:
                 head = stream.read(reply.size)
-        return len(head) == reply.size and reply.unpack(head)[3] > 0
+        return reply.unpack(head)[3] if len(head) == reply.size else 0
