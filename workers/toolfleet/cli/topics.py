@@ -1,6 +1,7 @@
 """`toolfleet topics`."""
 
 import asyncio
+import sys
 from typing import Annotated
 
 import typer
@@ -24,8 +25,16 @@ def create(
     settings: Settings,
 ) -> None:
     """Create the topics that are missing. Existing ones are left as they are."""
-    from toolfleet.broker.creation import create_topics
+    from toolfleet.broker.creation import DEFAULT_REPLICATION, create_topics
 
     extra = [f"{Topics(settings.namespace).replies}.{name}" for name in replies or ()]
-    for name, new in asyncio.run(create_topics(settings, partitions, replication, extra)).items():
+    replicas = asyncio.run(create_topics(settings, partitions, replication, extra))
+    for name, new in replicas.items():
         print(f"{'created' if new else 'exists '} {name}")
+    fewest = min(filter(None, replicas.values()), default=DEFAULT_REPLICATION)
+    if replication is None and fewest < DEFAULT_REPLICATION:
+        print(
+            f"toolfleet: the new topics have {fewest} replica(s), since Kafka would not take {DEFAULT_REPLICATION}, "
+            "so a lost disk can lose calls; in production, use three brokers",
+            file=sys.stderr,
+        )
