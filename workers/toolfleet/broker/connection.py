@@ -8,6 +8,7 @@ from aiokafka.errors import KafkaError
 
 from toolfleet.broker import security
 from toolfleet.broker.internals.closing import stop as stop
+from toolfleet.broker.internals.failover import use_failover
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 
@@ -61,6 +62,7 @@ def missing_topics(settings: Settings, topics: list[str]) -> SetupError:
 
 
 async def start(client: Any, settings: Settings) -> None:
+    use_failover(client)
     try:
         async with asyncio.timeout(_START_SECONDS):
             await client.start()

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import TopicAuthorizationFailedError
+from aiokafka.errors import KafkaTimeoutError, TopicAuthorizationFailedError
 
 from toolfleet.broker import connection
 from toolfleet.broker.internals.consumer import client_of
@@ -48,7 +48,11 @@ class Tail:
     async def __aenter__(self) -> Self:
         await self._connect()
         try:
-            self._assign(await self._first_offsets())
+            try:
+                offsets = await self._first_offsets()
+            except KafkaTimeoutError:  # replacing a silent leader that was also the controller can outlast one request
+                offsets = await self._first_offsets()
+            self._assign(offsets)
         except BaseException as error:
             await connection.stop(self._consumer)
             if isinstance(error, connection.FAILURES):

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aiokafka import AIOKafkaClient
 from aiokafka.protocol.produce import ProduceRequest
 
+from toolfleet.broker.internals.failover import FailoverClient
 from toolfleet.broker.record import Partition
 
 _ALL_REPLICAS = -1
 
 
-class ProducingClient(AIOKafkaClient):  # type: ignore[misc]
+class ProducingClient(FailoverClient):
     async def start(self) -> None:
         await self.bootstrap()
 
