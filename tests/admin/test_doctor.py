@@ -68,6 +68,7 @@ def test_one_server_being_away_does_not_hide_the_others_faults(fleet, closed_add
         ("calls", {"config": {}}, {}, [("warning", "topics")]),
         ("calls", {}, {"max.message.bytes": None}, [("warning", "sizes")]),
         ("calls", {}, {"cleanup.policy": None}, [("warning", "retention")]),
+        ("calls", {}, {"min.insync.replicas": None}, [("warning", "replication")]),
         ("calls", {}, {"retention.ms": None}, [("warning", "retention")]),
     ],
 )

@@ -1,8 +1,11 @@
 """What `topics create` does when Kafka refuses something. For a real cluster, see test_cluster.py."""
 
+from types import SimpleNamespace
+
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka.admin import AdminClient
+from structlog.testing import capture_logs
 
 from toolfleet.broker.creation import create_topics
 from toolfleet.errors import SetupError
@@ -38,3 +41,34 @@ async def test_it_takes_no_fewer_replicas_because_a_broker_is_down(settings, adm
     with pytest.raises(SetupError, match=r"broker 7 is down; .*--replication"):
         await create_topics(settings, 1)
     assert set((await create_topics(settings, 1, replication=1)).values()) == {1}
+
+
+def refuse_setting(monkeypatch, setting, code):
+    """Returns the settings of the topics that got through."""
+    real, passed = AIOKafkaAdminClient.create_topics, []
+
+    async def create(admin, topics):
+        if any(setting in topic.topic_configs for topic in topics):
+            return SimpleNamespace(topic_errors=[(topic.name, code, f"{setting} is fixed") for topic in topics])
+        passed.extend(topic.topic_configs for topic in topics)
+        return await real(admin, topics)
+
+    monkeypatch.setattr(AIOKafkaAdminClient, "create_topics", create)
+    return passed
+
+
+@pytest.mark.parametrize("code", [40, 42, 44])
+async def test_topics_go_without_min_insync_replicas_where_it_is_refused(settings, admin, monkeypatch, code):
+    passed = refuse_setting(monkeypatch, "min.insync.replicas", code)
+    with capture_logs() as logs:
+        assert set((await create_topics(settings, 1)).values()) == {1}
+    assert {frozenset(config) for config in passed} == {
+        frozenset({"max.message.bytes", "retention.ms", "cleanup.policy"})
+    }
+    assert ["min.insync.replicas" in entry["event"] for entry in logs] == [True]
+
+
+async def test_the_refusal_of_another_setting_is_an_error(settings, admin, monkeypatch):
+    refuse_setting(monkeypatch, "max.message.bytes", 44)
+    with pytest.raises(SetupError, match=r"would not create .*max\.message\.bytes is fixed"):
+        await create_topics(settings, 1)

@@ -39,7 +39,8 @@ def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
             "warning", "topics", f"cannot read the settings of {', '.join(sorted(unread))}", "grant DescribeConfigs"
         )
     if ours:
-        yield from _or_ok(_replication(ours), "replication", "every partition has 3 replicas or more, in sync")
+        replication = chain(_replication(ours), _untold(configured, "replication", "min.insync.replicas"))
+        yield from _or_ok(replication, "replication", "every partition has 3 replicas or more, in sync")
     if configured:
         sizes = chain(_untold(configured, "sizes", "max.message.bytes"), _sizes(configured, topics, settings))
         yield from _or_ok(sizes, "sizes", "the topics take the largest records")

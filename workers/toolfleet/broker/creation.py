@@ -3,6 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
+import structlog
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
@@ -11,10 +12,14 @@ from toolfleet.broker.topics import Topics
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 
+log = structlog.get_logger()
+
 DEFAULT_PARTITIONS = 12
 DEFAULT_REPLICATION = 3
 _ENVELOPE_BYTES = 148_588  # with the default limits, this makes Kafka's own default size
 _WEEK_MS = 7 * 86_400_000
+_MIN_IN_SYNC = "min.insync.replicas"
+_SETTING_REFUSED = errors.InvalidConfigurationError, errors.InvalidRequestError, errors.PolicyViolationError
 
 
 class _Refusal(NamedTuple):
@@ -38,7 +43,7 @@ def _configs(settings: Settings, topic: str, replication: int) -> dict[str, str]
         "max.message.bytes": str(size),
         "retention.ms": str(keep),
         "cleanup.policy": "delete",
-        "min.insync.replicas": str(2 if replication >= 3 else 1),
+        _MIN_IN_SYNC: str(2 if replication >= 3 else 1),
     }
 
 
@@ -85,6 +90,19 @@ def _new_topic(settings: Settings, name: str, partitions: int, replicas: int) ->
 
 
 async def _create(admin: AIOKafkaAdminClient, wanted: list[NewTopic]) -> tuple[list[str], dict[str, _Refusal]]:
+    """Some services, such as MSK Serverless, let nobody set min.insync.replicas. There, topics go without it."""
+    created, refusals = await _ask(admin, wanted)
+    refused = {name for name, refusal in refusals.items() if errors.for_code(refusal.code) in _SETTING_REFUSED}
+    again = [topic for topic in wanted if topic.name in refused]
+    for topic in again:
+        del topic.topic_configs[_MIN_IN_SYNC]
+    without, still_refused = await _ask(admin, again)
+    if without:
+        log.warning(f"Kafka refuses {_MIN_IN_SYNC}, so its own value holds; `toolfleet doctor` checks it")
+    return created + without, {name: refusals[name] for name in refusals if name not in refused} | still_refused
+
+
+async def _ask(admin: AIOKafkaAdminClient, wanted: list[NewTopic]) -> tuple[list[str], dict[str, _Refusal]]:
     """The names of those created, and of those refused. One that somebody else has just created is in neither."""
     created, refusals = [], {}
     for name, code, *message in (await admin.create_topics(wanted)).topic_errors if wanted else ():
