@@ -84,7 +84,7 @@ async def test_stop_ends_the_tasks_of_a_consumer_whose_broker_is_silent(joined, 
 
 @pytest.mark.real_kafka
 async def test_produce_gives_a_code_for_each_partition(settings, topic):
-    builder = records.new_builder(1000, compressed=False)
+    builder = records.new_builder(1000, compression="none")
     builder.append(0, None, None, b"v", [])
     data, (first, _) = builder.build(), topic.partitions
     client = ProducingClient(**connection.options(settings))
@@ -97,13 +97,13 @@ async def test_produce_gives_a_code_for_each_partition(settings, topic):
     assert codes == {first: 0, (topic.name, 9): errors.UnknownTopicOrPartitionError.errno}
 
 
-@pytest.mark.parametrize("compressed", [False, True])
-def test_a_builder_takes_one_record_of_any_size_and_then_keeps_to_its_limit(compressed):
-    builder = records.new_builder(100, compressed=compressed)
+@pytest.mark.parametrize("compression", ["none", "gzip", "zstd"])
+def test_a_builder_takes_one_record_of_any_size_and_then_keeps_to_its_limit(compression):
+    builder = records.new_builder(100, compression=compression)
     assert 1000 < builder.append(0, 5, b"k", bytes(1000), [("h", b"v")]).size < 1020
     assert builder.append(1, 5, None, b"", []) is None
     data = builder.build()
-    assert (len(data) < 1000) == compressed
+    assert (len(data) < 1000) == (compression != "none")
     assert [(r.timestamp, r.key, r.value, r.headers) for r in records.decode(data)] == [
         (5, b"k", bytes(1000), [("h", b"v")])
     ]

@@ -10,6 +10,7 @@ from aiokafka.protocol.produce import ProduceRequest
 
 from tests.broker.common import intercept
 from toolfleet.broker.internals.producing import ProducingClient
+from toolfleet.broker.writer import Writer
 
 pytestmark = pytest.mark.real_kafka
 
@@ -159,3 +160,25 @@ async def test_an_unexpected_exception_while_reading_metadata_is_raised_by_watch
     writer.send(f"{namespace}.unknown", 0, None, b"v")
     with pytest.raises(ZeroDivisionError):
         await writer.watch()
+
+
+@pytest.mark.parametrize(("compression", "codec"), [("zstd", 4), ("gzip", 1), ("none", 0)])
+async def test_only_large_records_are_compressed_and_as_the_setting_says(
+    settings, topic, monkeypatch, compression, codec
+):
+    codecs, values = [], [b"small", b"x" * 300_000]
+
+    async def note(request, send):
+        codecs.extend(data[22] & 7 for _, batches in request._topics for _, data in batches)  # a batch's attributes
+        return await send()
+
+    intercept(monkeypatch, ProduceRequest, note)
+    async with Writer(settings.model_copy(update={"kafka_compression": compression})) as writer:
+        assert [await writer.send(topic.name, 0, None, value) for value in values] == [None, None]
+    assert codecs == [0, codec]
+    assert await topic.values() == values
+
+
+async def test_a_refused_compression_names_the_setting(topic, writer, monkeypatch):
+    answer_first_with(monkeypatch, 76)
+    assert "--kafka-compression" in (await writer.send(topic.name, 0, None, b"x" * 300_000)).cause

@@ -113,6 +113,7 @@ async def test_the_least_acls_suffice_however_one_signs_in(fleet, broker, author
     assert called.returncode == 0, called.stderr
 
     operator = over_tls | {"kafka_sasl": "oauthbearer", "kafka_token_hook": "tests.security.tokens:operator"}
+    operator["kafka_sasl_extensions"] = "logicalCluster=lkc-1,identityPoolId=pool-1"
     parked, broken = fleet.send("email"), fleet.send("write", {"fail": "backend"})
     fleet.reply(parked, final=False)
     fleet.dead_letter(broken)

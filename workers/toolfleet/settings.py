@@ -41,6 +41,20 @@ def _addresses(addresses: str) -> str:
     return ",".join(map(_address, addresses.split(",")))
 
 
+def split_extensions(text: str) -> dict[str, str]:
+    """SASL extensions. RFC 7628 allows only letters in a name, and keeps `auth` for the token."""
+    pairs = [re.fullmatch(r"(?!auth=)([A-Za-z]+)=([ -~]+)", pair.strip()) for pair in text.split(",")]
+    extensions = {pair[1]: pair[2] for pair in pairs if pair}
+    if len(extensions) != len(pairs):
+        raise ValueError("must be name=value pairs, separated by commas; names are letters, differ, and are not auth")
+    return extensions
+
+
+def _extensions(text: str) -> str:
+    split_extensions(text)
+    return text
+
+
 def _redis_url(url: str) -> str:
     try:
         parts = urlsplit(url)
@@ -108,6 +122,10 @@ class Settings(BaseSettings):
     """The password itself. It has no flag."""
     kafka_token_hook: str | Callable[[], Any] | None = Field(None, repr=False)
     """For oauthbearer: a function that returns a token, as module:attribute."""
+    kafka_sasl_extensions: Annotated[str, AfterValidator(_extensions)] | None = None
+    """For oauthbearer: pairs to send with the token, as name=value, separated by commas."""
+    kafka_compression: Annotated[Literal["zstd", "gzip", "none"], _Keyword] = "zstd"
+    """How records over 256 kB are compressed: zstd, gzip or none."""
     redis: Annotated[str, AfterValidator(_redis_url)] = Field("redis://127.0.0.1:6379/0", repr=False)
     """The URL of the Redis that holds the ledger, or of any node of a Cluster. rediss:// is TLS."""
     redis_ca_file: Path | None = None
@@ -218,6 +236,8 @@ class Settings(BaseSettings):
                 raise ValueError(f"{named(name)} must be set for {self.kafka_sasl}")
             if getattr(self, name) and not self.kafka_sasl:
                 raise ValueError(f"{named(name)} needs {named('kafka_sasl')}, to say how to sign in")
+        if self.kafka_sasl_extensions and not by_token:
+            raise ValueError(f"{named('kafka_sasl_extensions')} needs {named('kafka_sasl')} to be oauthbearer")
         for server in ("kafka", "redis"):
             if getattr(self, f"{server}_key_file") and not getattr(self, f"{server}_cert_file"):
                 raise ValueError(f"{named(f'{server}_key_file')} needs {named(f'{server}_cert_file')}")

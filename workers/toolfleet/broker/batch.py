@@ -22,8 +22,8 @@ class Batch:
 
     __slots__ = ("_builder", "_continued", "_data", "_shared", "acks")
 
-    def __init__(self, max_bytes: int, *, compressed: bool = False) -> None:
-        self._builder: Any = records.new_builder(max_bytes, compressed=compressed)
+    def __init__(self, max_bytes: int, *, compression: str = "none") -> None:
+        self._builder: Any = records.new_builder(max_bytes, compression=compression)
         self._data = b""
         self._shared: Ack | None = None
         self._continued: Set[Ack] = frozenset()  # those that also stand for records in a later part of a split batch

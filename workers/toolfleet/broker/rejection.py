@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from aiokafka import errors
 
+from toolfleet.settings import named
+
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
@@ -14,6 +16,7 @@ class Rejection:
 
 
 _TOO_LARGE = 10, 18
+_UNSUPPORTED_COMPRESSION = 76
 
 # The codes that Kafka's Java client retries and a write can get, and two more. aiokafka's own flags are wrong for
 # several, and it knows few codes past 72.
@@ -58,4 +61,5 @@ def rejection_for(topic: str, code: int) -> Rejection | None:
         return None
     if code in _TOO_LARGE:
         return Rejection(f"the record is larger than the max.message.bytes of {topic}", too_large=True)
-    return Rejection(f"{topic} refused the record: {error_name(code)}")
+    fix = f"; choose another with {named('kafka_compression')}" if code == _UNSUPPORTED_COMPRESSION else ""
+    return Rejection(f"{topic} refused the record: {error_name(code)}{fix}")

@@ -15,7 +15,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from toolfleet import tls
 from toolfleet.broker.internals import oauth
 from toolfleet.errors import UsageError
-from toolfleet.settings import Settings, named, split_address
+from toolfleet.settings import Settings, named, split_address, split_extensions
 from toolfleet.tools.loading import describe_failure
 
 log = structlog.get_logger()
@@ -31,9 +31,13 @@ class _NoToken(errors.KafkaConnectionError):  # type: ignore[misc]
 
 
 class _Tokens(oauth.TokenProvider):
-    def __init__(self, hook: str | Callable[[], Any]) -> None:
+    def __init__(self, hook: str | Callable[[], Any], extensions: str | None) -> None:
         self._hook = _load(hook) if isinstance(hook, str) else hook
         self._failing = self._has_worked = False
+        self._extensions = split_extensions(extensions) if extensions else {}
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
     async def token(self) -> str:
         try:
@@ -84,7 +88,7 @@ def options(settings: Settings) -> dict[str, Any]:
             "sasl_plain_password": settings.kafka_password,
         }
     if settings.kafka_sasl == "oauthbearer" and settings.kafka_token_hook:
-        chosen["sasl_oauth_token_provider"] = _Tokens(settings.kafka_token_hook)
+        chosen["sasl_oauth_token_provider"] = _Tokens(settings.kafka_token_hook, settings.kafka_sasl_extensions)
     return chosen
 
 
@@ -124,7 +128,10 @@ async def _refusal(settings: Settings, host: str, port: int) -> str | None:
 
 def _wrong_credentials(settings: Settings) -> str:
     if settings.kafka_sasl == "oauthbearer":
-        return f"refuses the token; check the expiry, issuer and audience of what {named('kafka_token_hook')} returns"
+        return (
+            f"refuses the token; check the expiry, issuer and audience of what {named('kafka_token_hook')} returns, "
+            f"and whether it needs {named('kafka_sasl_extensions')}"
+        )
     return (
         f"refuses the password of {settings.kafka_username}; fix {named('kafka_username')} or {named('kafka_password')}"
     )

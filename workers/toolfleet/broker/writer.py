@@ -128,7 +128,8 @@ class Writer:
             return ack
         # A record that came compressed may fit no topic as it is.
         large = value is not None and len(value) > _BATCH_BYTES
-        batch = Batch(self._batch_bytes.get(topic, _BATCH_BYTES), compressed=large)
+        compression = self._settings.kafka_compression if large else "none"
+        batch = Batch(self._batch_bytes.get(topic, _BATCH_BYTES), compression=compression)
         batch.add(key, value, headers, timestamp)
         if large:
             batch.seal()  # now, so that only the compressed bytes wait in memory
