@@ -18,7 +18,7 @@ _SPAN_CHARACTERS = 16_000
 
 
 def envelope(delivery: Delivery) -> bytes:
-    """The start of each of its replies."""
+    """The start of each of its replies. Clients skip others' replies by these first bytes, so keep their order."""
     request = delivery.request
     fields = {
         "v": 1,
