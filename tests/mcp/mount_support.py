@@ -30,7 +30,7 @@ def start(tools, name, arguments=None):
 
 
 async def call(tools, name, arguments=None):
-    return json.loads((await start(tools, name, arguments).outcome).body)
+    return json.loads((await start(tools, name, arguments).result).body)
 
 
 async def until(probe):

@@ -85,7 +85,7 @@ async def test_the_life_of_a_mount(sample, era, http):
         attempt = start(tools, "hang")
         await until(lambda: sample.noted("hang"))
         attempt.cancel()
-        assert (await attempt.outcome).error == "outcome_unknown"
+        assert (await attempt.result).error == "outcome_unknown"
         await until(lambda: sample.noted("cancelled"))
 
         await asyncio.sleep(0.6)  # for the listings that follow connecting to be over
