@@ -27,6 +27,7 @@ def history(tmp_path):
     return repository, git(repository, "rev-parse", "HEAD~")
 
 
+@pytest.mark.external
 def test_the_release_has_its_own_files(history, tmp_path):
     release.unpack(*history, tmp_path / "release")
     assert (tmp_path / "release" / "version").read_text() == "old"

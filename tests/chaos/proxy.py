@@ -107,7 +107,9 @@ class Proxy:
                 if operation[1] not in self._open:
                     self._open[operation[1]] = claim = Claim(worker, *operation[4:6], sent)
                     self.claims.append(claim)
-            elif operation[0] in ("claim", "record", "rest") and (claim := self._open.pop(operation[1], None)):
+            elif operation[0] in ("claim", "record", "rest", "unstart") and (
+                claim := self._open.pop(operation[1], None)
+            ):
                 claim.closed = time.time()
 
     def _loses(self, results):

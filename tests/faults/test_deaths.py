@@ -154,3 +154,28 @@ def test_a_backlog_that_no_worker_has_started_gets_no_strikes(own_redis, make_fl
     assert len(fleet.redis.keys("*:strikes:*")) == 5
     fleet.journal.open("go")
     assert outcomes(fleet, calls) == ["ok"] * 5
+
+
+LATE_CLAIM = """
+import asyncio
+from tests.support import journal
+from tests.support.app import tools
+from toolfleet.ledger.calls import Ledger
+
+claim, delays = Ledger.claim, [1.5]
+
+async def late(self, ticket, *arguments, **options):
+    response = await claim(self, ticket, *arguments, **options)
+    journal.note("claim", said=response.kind)
+    await asyncio.sleep(delays.pop() if delays else 0)
+    return response
+
+Ledger.claim = late
+"""
+
+
+def test_a_claim_whose_answer_took_most_of_a_lease_is_made_again_as_the_same_attempt(fleet):
+    (fleet.folder / "late.py").write_text(LATE_CLAIM)
+    fleet.start_worker("late:tools", lease_seconds=2)
+    assert fleet.reply(fleet.send("write"))["content"]["attempt"] == 1
+    assert [step["said"] for step in fleet.journal.steps("claim")][:3] == ["run", "free", "run"]

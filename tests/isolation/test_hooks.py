@@ -80,3 +80,12 @@ def test_writes_that_turn_large_run_once_each_and_are_replayed_through_the_same_
     assert all(fleet.reply(call)["replayed"] for call in replays)
     assert {step["attempt"] for step in fleet.journal.starts()} == {1}
     worker.wait_metric("toolfleet_result_bytes", 0)
+
+
+def test_a_burst_from_many_tenants_for_a_tool_that_has_returned_nothing_yet_all_starts(fleet):
+    calls = [request("read", {"gate": "go"}, tenant=f"tenant{n % 32 if n < 142 else n}") for n in range(200)]
+    sent = fleet.send_all(calls, partition=0)
+    fleet.start_worker()
+    fleet.journal.wait("start", count=200)
+    fleet.journal.open("go")
+    assert set(outcomes(fleet, sent)) == {"ok"}

@@ -1,9 +1,12 @@
 import asyncio
+import sys
 from contextvars import ContextVar
+from types import ModuleType
 
 import pytest
 
 from toolfleet.broker.writer import Writer
+from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
@@ -63,3 +66,14 @@ async def test_a_record_that_joins_a_batch_after_its_timer_has_run_still_hears_o
     later = outbox.promptly(ack)
     ack.set_result(None)
     assert await later
+
+
+async def test_a_retry_loop_needs_no_task_even_where_trio_is_imported(driver, ended, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trio", ModuleType("trio"))
+    divisors = iter([0, 0, 0, 1])
+
+    async def divide():
+        return 1 / next(divisors)
+
+    driver.start("retries", until_it_works(divide, ZeroDivisionError(), on=ZeroDivisionError, seconds=0))
+    assert await ended.get() == ("retries", None)

@@ -85,3 +85,11 @@ def test_everybody_gets_a_turn_and_nothing_stays_counted(calls):
         expected.learn(size)
         expected.release(tenant)
     assert (memory.used, memory.running) == (0, {})
+
+
+@pytest.mark.parametrize("tenants", [1, 31, 32, 33, 200])
+def test_a_call_that_has_just_been_let_in_may_start(memory, tenants):
+    expected = Expectation(memory, known=LARGE)
+    for tenant in [*(f"t{number % tenants}" for number in range(FITTING)), *(f"new{number}" for number in range(99))]:
+        assert not expected.take(tenant) or expected.fits(tenant)
+    assert FITTING <= expected.running <= FITTING + 32

@@ -31,5 +31,6 @@ async def until_it_works(
             raise
 
     note(first)
-    # A positive predicate: tenacity's negative ones would retry a cancellation too.
-    return await AsyncRetrying(retry=retry_if_exception_type(on))(pause_and_try)
+    # A positive predicate: tenacity's negative ones would retry a cancellation too. And asyncio's own sleep: where
+    # trio is imported, tenacity's asks for the current task, which a call does not have.
+    return await AsyncRetrying(sleep=asyncio.sleep, retry=retry_if_exception_type(on))(pause_and_try)

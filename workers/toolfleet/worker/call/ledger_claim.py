@@ -50,6 +50,7 @@ class LedgerClaim(Claim):
         "_proposed",
         "_started",
         "_ticket",
+        "_unused",
         "_waits",
     )
 
@@ -70,6 +71,7 @@ class LedgerClaim(Claim):
         self._proposed = False
         self._started = ""  # the token of the attempt that was last granted
         self._looks = bool(call.permission.limits or call.permission.needs)
+        self._unused = False  # that attempt is still to be given back
         self._pauses = False  # after a claim that failed
         self._waits = 0
         self._has_place = False  # among its tenant's waiting calls
@@ -80,6 +82,9 @@ class LedgerClaim(Claim):
 
     async def ask(self, refusal: Outcome | None) -> Response:
         # Outages are waited out here, without a slot, so that other calls go on.
+        if self._unused:
+            self._unused = False
+            await self.give_back()
         if self._proposal:
             await self._confirm_proposal()
         while self._pauses or not self._claims.ledger.store.up.is_set():
@@ -131,8 +136,11 @@ class LedgerClaim(Claim):
             self._looks = True
             return response
         claims.leases.held[ticket] = self._started = ticket.token
-        # Frozen since we asked, we may have been declared dead. Asking again renews the claim or tells us.
-        return response if time.monotonic() - asked_at < claims.leases.seconds * 0.6 else STALE
+        if time.monotonic() - asked_at < claims.leases.seconds * 0.6:
+            return response
+        # Frozen since we asked, we may have been declared dead. Asking again claims anew or tells us.
+        self._looks = self._unused = True
+        return STALE
 
     async def give_back(self) -> None:
         ledger = self._claims.ledger

@@ -4,6 +4,7 @@ The worker and `toolfleet.testing.run` both come here. Each step awaits only thi
 the Kafka writer put the calls of a tick into one batch underneath.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -68,7 +69,7 @@ async def serve(delivery: Delivery, steps: Steps) -> Answer | None:
 
             match response.kind:
                 case "stale":  # nothing is settled, so ask again
-                    pass
+                    await asyncio.sleep(0)
                 case "run":  # granted, but meanwhile other results have filled the memory
                     await claim.give_back()
                 case "wait":

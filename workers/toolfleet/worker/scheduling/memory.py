@@ -44,11 +44,11 @@ class ResultMemory:
         if by < 0:
             self._grant()
 
-    def has_room(self, size: int, tenant: str, own: int = 0) -> bool:
-        """For one more attempt or, with `own`, for one that is counted already."""
-        if not size or self.used + size - own <= max(self.size, size):
+    def has_room(self, size: int, tenant: str) -> bool:
+        if not size or self.used + size <= max(self.size, size):
             return True
-        return self.running[tenant] < _FEW + bool(own) and self.kept < self.size and len(self.running) <= _FEW_TENANTS
+        tenants = len(self.running) + (tenant not in self.running)
+        return self.running[tenant] < _FEW and tenants <= _FEW_TENANTS and self.kept < self.size
 
     def admits(self, expected: "Expectation", tenant: str) -> bool:
         if expected.is_guess:
@@ -113,11 +113,10 @@ class Expectation:
         return bool(self.bytes) and self._guess > self._known
 
     def fits(self, tenant: str) -> bool:
-        """Whether an attempt that was let in may still start. One that was let in as small has to ask again."""
-        size = self.bytes
-        return self._memory.used <= max(self._memory.size, size) or (
-            tenant in self._counted and self._memory.has_room(size, tenant, own=size)
-        )
+        """Whether an attempt that was let in may still start. True just after `take`, or its call would spin."""
+        memory = self._memory
+        few = tenant in self._counted and memory.running[tenant] <= _FEW
+        return few or memory.used <= max(memory.size, self.bytes)
 
     def take(self, tenant: str) -> bool:
         if self.bytes:
