@@ -144,6 +144,8 @@ class Calls(RuleBasedStateMachine):
 
     def deliver(self, request, refused, network, applied=False):
         self.era_sent.setdefault(request, self.era)
+        if request not in self.sent_at:
+            self.bench.tick()  # a cancellation in the same millisecond would cover it in some replays and not in others
         sent_at = self.sent_at.setdefault(request, self.bench.now())
         delivery = Delivery(request, self.bench.ticket(*request, idempotent=self.idempotent, sent_at=sent_at))
         self.deliveries.append(delivery)
