@@ -38,7 +38,7 @@ channels:
     address: "{namespace}.replies"
     description: |
       Replies, duplicated and in any order, in the request's `reply_partition` or else the tenant's partition.
-      Large ones are compressed with zstd. A request's `reply_to` may name a topic `{namespace}.replies.<name>` instead.
+      Large ones are compressed, by default with zstd. A request's `reply_to` may name a topic `{namespace}.replies.<name>` instead.
     parameters: *namespace
     messages:
       reply:
