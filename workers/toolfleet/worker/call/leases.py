@@ -31,14 +31,14 @@ class Leases:
             results = await asyncio.gather(*renewals, return_exceptions=True)
             failed = any(isinstance(result, LedgerDown) for result in results)
 
-    async def insist(self, operation: Callable[[], Awaitable[Response]]) -> Response:
+    async def until_confirmed(self, operation: Callable[[], Awaitable[Response]]) -> Response:
         """Send an operation until Redis confirms it."""
         try:
             return await operation()
         except LedgerError as error:
-            return await self.insist_after(error, operation)
+            return await self.retry_after_failure(error, operation)
 
-    async def insist_after(self, first: LedgerError, operation: Callable[[], Awaitable[Response]]) -> Response:
+    async def retry_after_failure(self, first: LedgerError, operation: Callable[[], Awaitable[Response]]) -> Response:
         store = self._ledger.store
 
         async def again() -> Response:

@@ -145,13 +145,15 @@ class LedgerClaim(Claim):
     async def give_back(self) -> None:
         ledger = self._claims.ledger
         ledger.next_attempt(self._ticket)
-        await self._claims.leases.insist(partial(ledger.unstart, self._ticket, self._started))
+        await self._claims.leases.until_confirmed(partial(ledger.unstart, self._ticket, self._started))
 
     async def rest(self, outcome: Outcome, seconds: float) -> bool:
         ledger, in_doubt = self._claims.ledger, outcome.status == "unknown"
         ledger.next_attempt(self._ticket)
         rest = partial(ledger.rest, self._ticket, self._started, may_have_applied=in_doubt, hand_over=False)
-        return (await self._claims.leases.insist(rest)).kind == "recorded" and await super().rest(outcome, seconds)
+        return (await self._claims.leases.until_confirmed(rest)).kind == "recorded" and await super().rest(
+            outcome, seconds
+        )
 
     async def record(self, outcome: Outcome) -> Response:
         claims, attempt = self._claims, self.call.delivery.attempt
@@ -159,7 +161,7 @@ class LedgerClaim(Claim):
             response = await claims.ledger.record(self._ticket, self._started, outcome)
         except LedgerError as error:
             again = partial(claims.ledger.record, self._ticket, self._started, outcome)
-            response = await claims.leases.insist_after(error, again)
+            response = await claims.leases.retry_after_failure(error, again)
         self.stop_renewing()
         if response.kind == "stale":
             log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
@@ -174,7 +176,9 @@ class LedgerClaim(Claim):
         outcome = redaction.outcome(outcome) if redaction else outcome
         if outcome.status == "unknown":
             return
-        if (await claims.leases.insist(partial(claims.ledger.record, self._ticket, token, outcome))).kind == "recorded":
+        if (
+            await claims.leases.until_confirmed(partial(claims.ledger.record, self._ticket, token, outcome))
+        ).kind == "recorded":
             log.info("a late handler settled an unknown outcome", status=outcome.status)
             await claims.outbox.answer(self.call, await self.with_decision(Answer(outcome)))
 
@@ -192,7 +196,7 @@ class LedgerClaim(Claim):
         if (held := leases.held.pop(ticket, None)) is not None:
             for token in dict.fromkeys([held, ticket.token]):  # the latter, if its claim went unconfirmed
                 rest = partial(ledger.rest, ticket, token, may_have_applied=may_have_applied, hand_over=True)
-                await leases.insist(rest)
+                await leases.until_confirmed(rest)
 
     def stop_renewing(self) -> None:
         self._claims.leases.held.pop(self._ticket, None)
@@ -229,4 +233,4 @@ class LedgerClaim(Claim):
         if found is None or found.status != "success":
             return False
         record = partial(self._claims.ledger.record, self._ticket, unknown.token, found)
-        return (await self._claims.leases.insist(record)).kind == "recorded"
+        return (await self._claims.leases.until_confirmed(record)).kind == "recorded"

@@ -59,7 +59,7 @@ class Outbox:
 
     async def confirm_proposal(self, call: Call, proposal: Ack) -> None:
         if rejection := await proposal:
-            await self._insist(rejection, lambda cut: self._audit(call, None, cut))
+            await self._send_until_taken(rejection, lambda cut: self._audit(call, None, cut))
 
     def notify(self, call: Call, outcome: Outcome) -> Ack:
         """Send a reply that is not final."""
@@ -75,7 +75,7 @@ class Outbox:
             await self.dead_letter_for(call, outcome, reason)
         replied = self._reply(call, messages.reply(call.address, outcome, final=True, replayed=answer.replayed))
         if rejection := await self._audit(call, answer):
-            await self._insist(rejection, lambda cut: self._audit(call, answer, cut))
+            await self._send_until_taken(rejection, lambda cut: self._audit(call, answer, cut))
         delivery, metrics = call.delivery, self._metrics
         if rejection := await replied:
             await self.dead_letter(delivery.record, delivery.request, "undeliverable", rejection.cause, call.tool)
@@ -105,7 +105,7 @@ class Outbox:
             return self._writer.send(topic, partition, key, value, [*added, (deadletter.TRUNCATED, size)])
 
         if rejection := await send(False):
-            await self._insist(rejection, send)
+            await self._send_until_taken(rejection, send)
         self._metrics.dead_letters(reason).inc()
         log.warning("dead letter", reason=reason, source=f"{record.topic}/{record.partition}/{record.offset}")
 
@@ -119,7 +119,7 @@ class Outbox:
         entry = audit.entry(call, answer, _CUT_BYTES if cut else self._audit_bytes)
         return self._writer.send(topic, self._writer.partition_for(topic, key), key, entry)
 
-    async def _insist(self, rejection: Rejection, send: Callable[[bool], Ack]) -> None:
+    async def _send_until_taken(self, rejection: Rejection, send: Callable[[bool], Ack]) -> None:
         """Without its audit entry or dead letter a request is not finished, so it waits for the topic to be mended."""
         cut = False
 
