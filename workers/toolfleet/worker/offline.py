@@ -49,8 +49,7 @@ async def perform(request: Request, toolbox: Toolbox, settings: Settings, *, app
         return _Unapproved(call) if call.permission.needs and not approved else Claim(call)
 
     async with _parts(toolbox, settings, PolicyFile(settings.policy)) as (parts, writer):
-        if len(tools := toolbox.registry.candidates(request.tool)) == 1:
-            await parts.runner.warm(tools)
+        await parts.runner.warm(toolbox.registry.candidates(request.tool))
         outbox = _NoDeadLetters(writer, settings, parts.metrics, toolbox)
         handling = parts.handling(lambda _: _now(False), claim_for, outbox)
         await asyncio.create_task(handling.handle(_delivery(request)))
