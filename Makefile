@@ -20,7 +20,7 @@ demo: env-demo ## Show an example app answering calls; needs no servers
 check: lint ## Lint, and run the tests that need no server; ARGS go to pytest
 	$(BIN)/python $(SERVERLESS) $(ARGS)
 
-test: env-test env-gemini ## Run the tests on real Kafka and Redis; ARGS go to pytest
+test: env-test env-gemini env-schemathesis ## Run the tests on real Kafka and Redis; ARGS go to pytest
 	@$(BIN)/python -m scripts.run_tests $(ARGS)
 
 test-newest: env-newest ## Run the tests that need no server, and one fleet test, on the newest Python
@@ -43,11 +43,12 @@ chaos: env-test ## Break a fleet under load and check the promises; try ARGS=--h
 
 lock: env-lock ## Update requirements/ from pyproject.toml; ARGS=--upgrade for newer versions
 	$(LOCK) $(ARGS) pyproject.toml --all-extras --group build --group test -o requirements/test.txt
-	$(LOCK) $(ARGS) pyproject.toml --extra dev --group build -c requirements/test.txt -o requirements/demo.txt
-	$(LOCK) $(ARGS) pyproject.toml --extra mcp --extra otel -c requirements/test.txt -o requirements/image.txt
+	$(LOCK) $(ARGS) pyproject.toml --extra dev --extra openai --group build -c requirements/test.txt -o requirements/demo.txt
+	$(LOCK) $(ARGS) pyproject.toml --extra mcp --extra otel --extra store -c requirements/test.txt -o requirements/image.txt
 	$(LOCK) $(ARGS) --group build -c requirements/test.txt -o requirements/build.txt
 	$(LOCK) $(ARGS) --group peers -o requirements/peers.txt
 	$(LOCK) $(ARGS) --group gemini -o requirements/gemini.txt
+	$(LOCK) $(ARGS) --group schemathesis -o requirements/schemathesis.txt
 	$(LOCK) $(ARGS) --group lock -o requirements/lock.txt
 
 schemas: env-test ## Write contracts/schemas/ from the models

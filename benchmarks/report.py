@@ -18,6 +18,7 @@ THROUGHPUT = {
     "megabytes": "memory, MB",
 }
 TRIPS = {f"latency/{name}": name for name in ("echo", "read", "write")} | {"latency/release": "write, release"}
+REPLICAS = {"failover/waiting": "claims wait for it", "failover/hasty": "they do not"}
 COSTS = {
     "worker_us": "worker CPU, µs",
     "redis_us": "Redis CPU, µs",
@@ -46,6 +47,11 @@ def report(results: Results, machine: str, plot: str | None = None) -> str:
         ]
     if rows := _rows(results, TRIPS, ["p50_ms", "p99_ms", "worker_us"]):
         parts += ["## Round trip at 200 calls/s", _table(["", "p50, ms", "p99, ms", "worker CPU, µs a call"], rows)]
+    if rows := _rows(results, REPLICAS, ["p50_ms", "rate"]):
+        parts += [
+            "## With a Redis replica",
+            _table(["", "a write's round trip, p50, ms", "no-op writes a second"], rows),
+        ]
     if rows := _rows(results, SIZES, list(COSTS)):
         parts += ["## The cost of one call", _table(["backlog of no-ops", *COSTS.values()], rows)]
     if "size/tenants" in results:
@@ -67,7 +73,7 @@ def _verdict(target: Target, results: Results) -> list[str]:
         measured = target.measure(results)
     except KeyError:
         return [*row, "", "not measured"]
-    result = _spread(measured.values, 2 if target.unit == "times" else 0)
+    result = _spread(measured.values, 2 if target.unit == "times" or target.bound < 10 else 0)
     result += f": {measured.remark}" if measured.remark else ""
     return [*row, result, "met" if target.met_by(measured) else "**missed**"]
 

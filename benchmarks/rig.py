@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -39,6 +40,11 @@ class Workers:
         parents = self.family[: len(self._processes)]
         self.family = parents + [child for parent in parents for child in parent.children(recursive=True)]
 
+    def drain(self) -> None:
+        for process in self._processes:
+            process.terminate()
+            process.wait(topics.STALL_SECONDS)
+
     def look(self) -> None:
         """Notes their memory, and raises if one has exited."""
         for process in self._processes:
@@ -69,11 +75,28 @@ class Rig:
         try:
             yield trial
         except BenchError as error:
-            error.add_note("\n".join(self._log.read_text(errors="replace").splitlines()[-20:]))
+            error.add_note("\n".join(self.log_lines()[-20:]))
             raise
         finally:
             async with self._admin() as admin:  # Or writing them to disk would slow a later trial.
                 await admin.delete_topics(list(names))
+
+    def log_lines(self) -> list[str]:
+        """What this trial's workers have written."""
+        return self._log.read_text(errors="replace").splitlines()
+
+    @contextlib.contextmanager
+    def replica(self) -> Iterator[None]:
+        self._redis.command("FLUSHALL")
+        self._redis.command("CONFIG", "SET", "repl-diskless-sync-delay", 0)
+        config = {"replicaof": f"127.0.0.1 {self._redis.port}"}
+        with tempfile.TemporaryDirectory(dir=self._log.parent) as folder, stack.Redis(Path(folder), config):
+            deadline = time.monotonic() + topics.STALL_SECONDS
+            while self._redis.info("replication").get("slave0", {}).get("state") != "online":
+                if time.monotonic() > deadline:
+                    raise BenchError("the replica did not catch up")
+                time.sleep(0.05)
+            yield
 
     async def fill(self, contender: Contender, trial: Trial) -> None:
         if contender.queue == "kafka":

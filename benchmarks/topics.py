@@ -14,7 +14,7 @@ Message = tuple[int, bytes, bytes]
 """Partition, key and value."""
 
 
-def request(n: int, tenant: str | None = None, partition: int | None = None, **fields: str) -> Message:
+def request(n: int, tenant: str | None = None, partition: int | None = None, **fields: object) -> Message:
     """A call of the `write` tool. Unless told otherwise, each partition has a tenant of its own."""
     partition = partition_of(n) if partition is None else partition
     tenant = tenant or f"tenant-{partition}"

@@ -7,8 +7,12 @@ from collections.abc import Callable
 SLOW_SECONDS = 5.0
 LARGE_BYTES = 800_000
 MANY_TOOLS = [f"slow_{number}" for number in range(2000)]
+REPORTS, REPORTS_A_SECOND = 30_000, 10_000
 LINGERING = "lingering"
 """The Redis key under which a long call leaves its process id."""
+HANG_TIMEOUT_SECONDS = 5
+HUNG = "hung since"
+"""What an attempt that hangs writes to the log, before the time."""
 TITLES = {"noop": "no-op", "production": "production", "sleep": "100 ms", "mix": "mix"}
 SECONDS: dict[str, Callable[[int], float]] = {
     "noop": lambda n: 0,

@@ -120,6 +120,12 @@ components:
     # An item of `content.tools` in a reply from the built-in tool toolfleet_tools.
     toolDescriptor:
       $ref: schemas/descriptor.json
+    # The `content` of a reply from the built-in tool toolfleet_status.
+    callStatus:
+      $ref: schemas/status.json
+    # The `context` of a request for the built-in tool toolfleet_complete.
+    completion:
+      $ref: schemas/completion.json
     traceHeaders:
       type: object
       description: W3C Trace Context, copied from a request to its replies.
@@ -149,6 +155,9 @@ components:
         $ref: "#/components/messageBindings/keyedByTenant"
       examples:
         - payload: {v: 1, id: s42/3/0, tenant: acme, tool: send_email, arguments: {to: a@example.com}, allow_writes: true}
+        - payload: {id: s42/3/2, tenant: acme, tool: export, keep: true, progress: true, priority: low}
+        - payload: {id: 9f2c41d7, tenant: acme, tool: toolfleet_status, arguments: {id: s42/3/2}}
+        - payload: {id: 5be07a13, tenant: acme, tool: toolfleet_complete, context: {token: TOKEN, result: {url: dawn.png}}}
     reply:
       summary: An answer to one request, final or not.
       headers:
@@ -161,6 +170,10 @@ components:
       examples:
         - payload: {id: s42/3/0, request_id: s42/3/0, tenant: acme, final: true, ok: true, content: {sent: true}}
         - payload: {id: s42/3/1, request_id: s42/3/1, tenant: acme, final: false, ok: false, error: pending_approval}
+        - payload: {id: s42/3/3, request_id: s42/3/3, tenant: acme, final: false, ok: false, error: in_progress, waiting: true}
+        - payload:
+            {id: s42/3/2, request_id: s42/3/2, tenant: acme, final: false, ok: false, error: in_progress,
+             progress: {attempt: 1, seq: 7, done: 40, total: 100, message: copying, output: "page 40\n"}}
     cancel:
       summary: Cancels the requests of one call that were sent before it.
       payload:
@@ -194,5 +207,7 @@ components:
           toolfleet-tool: {type: string}
           toolfleet-effect: {type: string, enum: [read, write, external, irreversible]}
           toolfleet-idempotent: {type: string, enum: ["true", "false"]}
+          toolfleet-exception: {type: string, description: The type and place of the tool's unexpected exception.}
+          toolfleet-exception-message: {type: string, description: "Its message, without the call's secrets."}
           toolfleet-secret: {type: string, description: The record may hold secrets. Show none of it.}
           toolfleet-truncated: {type: string, description: The size of a value that was too large to keep whole.}

@@ -1,1 +1,1 @@
-"""Example apps. Serve one from the repository's root: `toolfleet dev examples.shop:tools`."""
+"""A shop's support agent. README.md in this folder says what each file shows."""

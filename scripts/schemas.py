@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from toolfleet_contracts import AuditEntry, Cancel, Reply, Request, ToolDescriptor
+from toolfleet_contracts import AuditEntry, CallStatus, Cancel, Reply, Request, ToolDescriptor
+from toolfleet_contracts.completion import Completion
 
 FOLDER = Path(__file__).parent.parent / "contracts" / "schemas"
 MODELS: dict[str, type[BaseModel]] = {
@@ -13,7 +14,9 @@ MODELS: dict[str, type[BaseModel]] = {
     "reply": Reply,
     "audit-entry": AuditEntry,
     "cancel": Cancel,
+    "completion": Completion,
     "descriptor": ToolDescriptor,
+    "status": CallStatus,
 }
 
 

@@ -33,7 +33,14 @@ MODULES = [
     "toolfleet_contracts",
     "toolfleet_contracts.trust",
 ]
-INTERNAL = {"Toolbox.add_reserved", "Toolbox.find", "Toolbox.running"}
+INTERNAL = {"Toolbox.add_reserved", "Toolbox.running"}
+# Users get these from toolfleet and never construct them, so the page has their attributes and no constructor.
+RECEIVED = {
+    "BlockingHandle": ["tenant", "id", "request_id", "sent"],
+    "CompletionError": ["reason"],
+    "Handle": ["tenant", "id", "request_id", "sent"],
+    "StoreError": ["reason"],
+}
 
 
 def _codes(names: Any) -> str:
@@ -63,6 +70,8 @@ def _export(name: str, value: Any) -> str:
     ]
     if (base := value.__mro__[1]).__module__.partition(".")[0] in ("agents", "pydantic_ai", "langchain"):
         return f"`{name}`, the framework's `{base.__name__}`"  # whose parameters and methods are not ours to promise
+    if name in RECEIVED:
+        return f"`{name}`: {_codes(RECEIVED[name] + members)}"
     built = inspect.isfunction(vars(value).get("__init__")) and not (issubclass(value, BaseModel) or base is Protocol)
     return f"`{_signature(name, value) if built else name}`" + (f": {_codes(members)}" if members else "")
 
@@ -83,8 +92,9 @@ def _commands(command: Any, words: list[str]) -> Iterator[str]:
         arguments = [(p.metavar or p.name.upper()) for p in command.params if not p.opts[0].startswith("-")]
         # A setting's flag is told by its variable, not its name: `mcp --http` is not the setting `http`.
         flags = [p for p in command.params if p.opts[0].startswith("-")]
-        own = [p.opts[0] for p in flags if f"[TOOLFLEET_{p.name.upper()}" not in (p.help or "")]
-        yield f"| `{' '.join([*words, *arguments])}` | {_codes(own)} |"
+        own = [p for p in flags if f"[TOOLFLEET_{p.name.upper()}" not in (p.help or "")]
+        spellings = [word for p in own for word in p.opts if word.startswith("--")]
+        yield f"| `{' '.join([*words, *arguments])}` | {_codes(spellings)} |"
 
 
 def _metrics() -> Iterator[str]:
@@ -98,8 +108,9 @@ def _wire() -> Iterator[str]:
     yield "## Wire fields\n\n| message | fields |\n|---|---|"
     for name in contracts.__all__:
         if inspect.isclass(model := getattr(contracts, name)) and issubclass(model, BaseModel):
-            yield f"| {name} | {_codes(field.alias or key for key, field in model.model_fields.items())} |"
-    headers = (v for k, v in vars(deadletter).items() if k.isupper() and isinstance(v, str) and v != deadletter.PREFIX)
+            sent = (field.alias or key for key, field in model.model_fields.items() if not field.exclude)
+            yield f"| {name} | {_codes(sent)} |"
+    headers = (v for k, v in vars(deadletter).items() if k.isupper() and isinstance(v, str))
     yield f"| dead letter's headers | {_codes(headers)} |"
     yield f"\nError codes: {_codes(get_args(contracts.ErrorCode))}.\n"
     yield f"Dead letters' reasons: {_codes(get_args(deadletter.Reason))}."

@@ -57,6 +57,10 @@ RELEASE = replace(
     environment="release",
 )
 WITH_MANY_TOOLS = replace(TOOLFLEET, commands={"noop": f"toolfleet worker {__name__}.many_tools:tools"})
+BEHIND_A_BREAKER = replace(TOOLFLEET, commands={"noop": f"toolfleet worker {__name__}.fragile:tools"})
+IN_DOUBT = replace(TOOLFLEET, commands={"noop": f"toolfleet worker {__name__}.doubtful:tools"})
+WITH_STEPS = replace(TOOLFLEET, commands={"noop": f"toolfleet worker {__name__}.stepping:tools"})
+WITH_FILES = replace(TOOLFLEET, commands={"noop": f"toolfleet worker {__name__}.files:tools"})
 ECHO = Contender("echo", {"noop": f"python -m {__name__}.echo"}, calls=400_000, kind="floor", environment="test")
 TASKIQ = Contender(
     "taskiq",

@@ -3,12 +3,13 @@
 import asyncio
 import os
 import secrets
+import time
 
 from redis.asyncio import Redis
 
 from benchmarks.trial import Trial
-from benchmarks.workloads import LARGE_BYTES, LINGERING, perform
-from toolfleet import Toolbox
+from benchmarks.workloads import LARGE_BYTES, LINGERING, REPORTS, REPORTS_A_SECOND, perform
+from toolfleet import Toolbox, ToolContext
 
 trial = Trial.current()
 tools = Toolbox()
@@ -39,6 +40,18 @@ async def meet(n: int) -> int:
 async def large(n: int) -> str:
     """Return random text, which is different for each call and hardly compresses."""
     return secrets.token_urlsafe(LARGE_BYTES * 3 // 4)
+
+
+@tools.tool(effect="write")
+async def report(ctx: ToolContext, n: int) -> int:
+    """Report progress and output at a steady rate."""
+    began = time.monotonic()
+    for done in range(1, REPORTS + 1):
+        ctx.progress(done, REPORTS)
+        ctx.output(".")
+        if (ahead := began + done / REPORTS_A_SECOND - time.monotonic()) > 0:
+            await asyncio.sleep(ahead)
+    return n
 
 
 @tools.tool(effect="write", timeout=80)

@@ -6,7 +6,6 @@ Reason = Literal[
     "invalid_request", "retries_exhausted", "exception", "worker_killer", "outcome_unknown", "undeliverable"
 ]
 
-PREFIX = "toolfleet-"
 VERSION = "toolfleet-version"
 """`1`. The first of the appended headers: all before its last occurrence are the original's."""
 REASON = "toolfleet-reason"
@@ -24,6 +23,10 @@ TOOL = "toolfleet-tool"
 EFFECT = "toolfleet-effect"
 IDEMPOTENT = "toolfleet-idempotent"
 """The tool's effect, and `true` or `false`. These two are absent when the tool was not found or not looked up."""
+EXCEPTION = "toolfleet-exception"
+"""If the tool raised an unexpected exception: its type and place."""
+MESSAGE = "toolfleet-exception-message"
+"""That exception's message, without the call's secrets. It may hold other private data."""
 SECRET = "toolfleet-secret"
 """Present if the record may hold secrets. Its value tells toolfleet's listings what to hide; others should hide all."""
 TRUNCATED = "toolfleet-truncated"

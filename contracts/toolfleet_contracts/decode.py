@@ -1,4 +1,4 @@
-"""From a record's bytes to a request, or to the reason why it is none."""
+"""From a record's bytes to a request, or to the reason why it is invalid."""
 
 import json
 from typing import Any
@@ -22,6 +22,7 @@ _WORDS = {
     "bool_type": "must be true or false",
     "int_type": "must be an integer",
     "dict_type": "must be an object",
+    "literal_error": "must be {expected}",
     "greater_than_equal": "must be at least {ge}",
 }
 
@@ -60,6 +61,19 @@ def decode_request(value: bytes | None, max_bytes: int = MAX_BYTES, max_depth: i
         ]
         raise InvalidRequest(issues, _readable(fields)) from None
     return request
+
+
+def decode_accepted(value: bytes | None) -> Request:
+    """Decodes a request that a worker has already accepted, perhaps with other limits than this process has.
+
+    An invalid `priority` is dropped, since release 3087a57 accepted any.
+    """
+    try:
+        return decode_request(value, len(value or b""), jsontext.ANY_DEPTH)
+    except InvalidRequest as error:
+        if [issue.path for issue in error.issues] != ["/priority"]:
+            raise
+    return Request.model_validate(jsontext.loads(value or b"", jsontext.ANY_DEPTH) | {"priority": None})
 
 
 def _whole(message: str, value: bytes) -> InvalidRequest:

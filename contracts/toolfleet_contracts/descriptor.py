@@ -4,9 +4,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from toolfleet_contracts.status import STATUS_TOOL
+from toolfleet_contracts.stored import FETCH_TOOL, READ_TOOL
 from toolfleet_contracts.words import Effect
 
 CATALOG_TOOL = "toolfleet_tools"
+BUILT_IN_TOOLS = (CATALOG_TOOL, STATUS_TOOL, READ_TOOL, FETCH_TOOL)
 
 
 class ToolDescriptor(BaseModel):

@@ -23,6 +23,11 @@ def call_key(tenant: str, id: str) -> str:
     return digest(f"{len(tenant)}:{tenant}{id}")
 
 
+def user_digest(user_id: str | None) -> str:
+    """Whose a call is, within its tenant. Empty for a call that names no user."""
+    return "" if user_id is None else digest(user_id)
+
+
 def fingerprint(tool: str, arguments: dict[str, Any] | str, user_id: str | None, context: dict[str, Any] | None) -> str:
     """What a call asks for, whatever the key order, spacing or spelling of its numbers."""
     asked = [tool, _whole_numbers(arguments), user_id, _whole_numbers(context) if context else None]

@@ -1,5 +1,6 @@
 """JSON text to values and back, with no value changed on the way."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -57,6 +58,20 @@ def _check(values: Iterable[Any], room: int, max_depth: int) -> None:
 def dumps(value: Any) -> bytes:
     """Write a value that `loads` could have returned. Unlike orjson, this takes integers past 64 bits."""
     return pydantic_core.to_json(value)
+
+
+def dumps_plain(value: Any) -> bytes:
+    """Write a program's own value. Raises JsonError unless `loads` can read it back, so for a date, a set or NaN."""
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
+    except UnicodeEncodeError:
+        raise JsonError("holds half a surrogate pair") from None
+    except (TypeError, ValueError) as error:
+        raise JsonError(f"is not JSON: {error}") from None
+    except RecursionError:
+        raise TooDeep(MAX_DEPTH) from None
+    loads(text)
+    return text
 
 
 def pointer(path: Iterable[str | int]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic_core import PydanticCustomError
 
-from toolfleet_contracts.words import Name
+from toolfleet_contracts.words import PRIORITIES, Name, Priority
 
 _RFC_3339 = r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$"
 
@@ -31,8 +31,13 @@ def _object_or_text(value: object) -> object:
     return value
 
 
+def _number_is_normal(value: object) -> object:
+    # Release 3087a57 knew no such field, and its test vectors show callers that they may send a number in it.
+    return "normal" if type(value) in (int, float) else value
+
+
 def _allow_null(schema: dict[str, Any]) -> None:
-    for name in ("v", "arguments", "allow_writes"):
+    for name in ("v", "arguments", "allow_writes", "keep", "progress"):
         kind = schema["properties"][name]["type"]
         schema["properties"][name]["type"] = [*([kind] if isinstance(kind, str) else kind), "null"]
 
@@ -48,6 +53,11 @@ Deadline = Annotated[
 ]
 Arguments = Annotated[
     dict[str, Any] | str, BeforeValidator(_object_or_text), WithJsonSchema({"type": ["object", "string"]})
+]
+AnyPriority = Annotated[
+    Priority,
+    BeforeValidator(_number_is_normal),
+    WithJsonSchema({"anyOf": [{"type": "string", "enum": list(PRIORITIES)}, {"type": "number"}, {"type": "null"}]}),
 ]
 
 
@@ -81,6 +91,12 @@ class Request(BaseModel):
     """The partition to answer on. When absent, the one that the tenant hashes to."""
     deadline: Deadline | None = None
     """No attempt starts after it, and it shortens the tool's timeout."""
+    keep: bool = False
+    """Keep the answer for `toolfleet_status`, even a read's or a refusal. A kept read runs once at a time."""
+    progress: bool = False
+    """Send what the handler reports, in `in_progress` replies."""
+    priority: AnyPriority = "normal"
+    """Which of this tenant's waiting calls go first. It is no part of what an `id` stands for. A number is ignored."""
 
     @model_validator(mode="before")
     @classmethod

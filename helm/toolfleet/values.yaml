@@ -5,7 +5,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The toolbox in that image, as module:attribute.
+# The toolbox in that image, as module:attribute. With "", the workers only forward calls to the pools.
 app: app:tools
 
 # Settings by their names in docs/settings.md. `kafka` and `redis` are required, here or under `secrets`.
@@ -26,13 +26,15 @@ serviceAccountName: ""
 automountServiceAccountToken: false
 podLabels: {}
 podAnnotations: {}
+# Such as the credentials of settings.store, unless the service account has them.
 env: []
 volumes: []
 volumeMounts: []
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""
-tmpSizeLimit: 256Mi
+# By default 256Mi. With settings.store, files pass through /tmp, so each process adds 16 times max_file_bytes.
+tmpSizeLimit: ""
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -44,7 +46,10 @@ securityContext:
   allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}
 
+# The default pool.
 workers:
+  # False for a release that only adds pools to the namespace of another.
+  enabled: true
   # Ignored when KEDA scales them.
   replicas: 2
   # For the whole pod. Each of settings.processes can use one core.
@@ -60,6 +65,11 @@ workers:
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
+
+# Further pools, as in docs/pools.md. Each has a name, and may have its own image, app, serviceAccountName, nodeSelector,
+# tolerations, settings, secrets, keda, replicas, resources, env, envFrom, affinity and startupSeconds.
+# It inherits the rest, but not workers.env and workers.envFrom.
+pools: []
 
 topics:
   # Run `toolfleet topics create` before each install and upgrade.
@@ -102,6 +112,19 @@ mcp:
     requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 512Mi}
 
+# For callers that speak only HTTP.
+gateway:
+  enabled: false
+  replicas: 2
+  # Required: an existing Secret with the key tokens.toml.
+  tokensSecret: ""
+  allowHosts: []
+  settings: {}
+  secrets: {}
+  resources:
+    requests: {cpu: 250m, memory: 192Mi}
+    limits: {memory: 768Mi}
+
 # For the Prometheus Operator. `labels` are those that your Prometheus selects by.
 serviceMonitor:
   enabled: false
@@ -128,7 +151,9 @@ networkPolicy:
   metricsFrom: []
   consoleFrom: []
   mcpFrom: []
-  # Egress rules for Kafka, Redis and whatever your tools call. DNS is added. With none, egress is not limited.
+  # Those in metricsFrom may connect to the gateway too.
+  gatewayFrom: []
+  # Egress rules for Kafka, Redis, the store and whatever your tools call. DNS is added. With none, egress is not limited.
   egress: []
 
 keda:
@@ -138,7 +163,9 @@ keda:
   # The name of a TriggerAuthentication and its modes, such as bearer, if that Prometheus needs them.
   authentication: ""
   authModes: ""
-  # At least 1: only workers report the backlog.
+  # With workers.enabled false: the labels of the default pool's metrics, such as namespace="a", job="b-workers".
+  defaultPoolSeries: ""
+  # At least 1: only workers report the backlog. A pool's own may be 0.
   minReplicas: 2
   # 0 is as many as the partitions allow.
   maxReplicas: 0

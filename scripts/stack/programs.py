@@ -51,6 +51,12 @@ def valkey_server() -> Path:
 
 
 @functools.cache
+def seaweedfs() -> Path:
+    with exclusively(cache_folder() / "seaweedfs.lock"):
+        return provide("weed", "SeaweedFS", None, "seaweedfs=4.18")
+
+
+@functools.cache
 def kafka_jars() -> Path:
     """The folder that holds Kafka and all that it needs, resolved once for each version of pom.xml."""
     jars = cache_folder() / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"

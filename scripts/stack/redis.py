@@ -3,9 +3,10 @@
 import socket
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from scripts.stack import programs
-from scripts.stack.server import HOST, Server
+from scripts.stack.server import HOST, START_SECONDS, Server
 
 
 class Redis(Server):
@@ -34,6 +35,17 @@ class Redis(Server):
             "maxmemory-policy": "noeviction",
             **(config or {}),
         }
+
+    def command(self, *words: object) -> Any:
+        """The server's answer, as text. Each command has a connection of its own, so it outlives restarts."""
+        import redis  # Here, since the stack starts without an environment.
+
+        options = {"password": self.config.get("requirepass"), "socket_timeout": START_SECONDS, "protocol": 2}
+        with redis.Redis.from_url(self.url, decode_responses=True, **options) as client:
+            return client.execute_command(*words)
+
+    def info(self, section: str = "default") -> Any:
+        return self.command("INFO", section)
 
     def _program(self) -> Path:
         return programs.redis_server()

@@ -59,4 +59,4 @@ def reply_to_replay(fleet, report):
 
 def actions(fleet, tenant):
     fleet.recorder.catch_up()
-    return [entry for entry in fleet.history.audit if entry.get("action") and entry["tenant"] == tenant]
+    return [entry for entry in fleet.history.audit if entry.get("operator") and entry["tenant"] == tenant]

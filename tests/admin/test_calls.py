@@ -5,9 +5,10 @@ import getpass
 import pytest
 
 from tests.admin.letters import actions, connect, lines, listed, refusal, replayed, reply_to_replay
-from tests.support.waiting import eventually
-from toolfleet.admin import Calls, NotFound, Refused, audit
-from toolfleet.errors import UsageError
+from toolfleet.admin import Calls, NotFound, Refused, Selection, audit, repair
+from toolfleet.admin.unknowns import Unknowns
+from toolfleet.errors import SetupError, UsageError
+from toolfleet.ledger.health import heartbeat
 
 UNKNOWN_AT_FIRST = {"fail": "backend", "fail_times": 1}
 
@@ -46,7 +47,7 @@ async def test_resolved_as_not_applied_a_replay_runs_it(served, tenant):
     assert served.cli("calls", "resolve", call.id, "--tenant", tenant, "--not-applied", "--by", "op").returncode == 0
     async with connect(served) as connections:
         assert (await Calls(connections).resolve(tenant, call.id, applied=False, by="other")).entry.by == "op"
-        assert await Calls(connections).unresolved(tenant) == []
+        assert (await Unknowns(connections).tally(Selection(tenant=tenant))).total == 0
     (report,) = await replayed(served, tenant)
     assert reply_to_replay(served, report)["content"]["attempt"] == 2
 
@@ -68,16 +69,22 @@ async def test_a_resolve_cannot_hit_a_later_attempt(served, tenant, monkeypatch)
         assert (await calls.show(tenant, call.id)).entry.state == "unknown"
 
 
-async def test_after_redis_loses_the_ledger_letters_wait_for_a_resolve(fleet):
-    fleet.start_worker()
-    fleet.expect_error("this is a new ledger")
+async def test_after_a_repair_is_given_up_letters_wait_for_a_resolve(fleet):
+    worker = fleet.start_worker()
     applied, not_applied = unknown_call(fleet, "acme"), unknown_call(fleet, "acme", {"fail": "backend"})
     fleet.excuse("once", not_applied.id)
+    assert worker.stop() == 0
     fleet.redis.delete(*fleet.redis.scan_iter(f"{fleet.namespace}:*", count=10_000))
+    async with connect(fleet) as connections:
+        await heartbeat(await connections.store())
+        with pytest.raises(SetupError, match="being repaired"):
+            await Calls(connections).resolve("acme", applied.id, applied=False, by="op")
+        await repair.end(connections, by="op")
+    assert not actions(fleet, "acme")
+    fleet.start_worker()
 
     reports = await replayed(fleet, "acme", allow_forgotten=True)
     assert [(r.result, r.plan.standing) for r in reports] == [("skipped", "forgotten")] * 2
-    eventually(lambda: len(list(fleet.redis.scan_iter(f"{fleet.namespace}:*marker", count=10_000))) == 64, "a ledger")
     async with connect(fleet) as connections:
         await Calls(connections).resolve("acme", applied.id, applied=True, result="paid", by="op")
         await Calls(connections).resolve("acme", not_applied.id, applied=False, by="op")

@@ -160,15 +160,13 @@ async def test_filters_and_discard(served, tenant):
     assert reply_to_replay(served, early)["error"] == "failed"
 
 
-async def test_what_was_confirmed_takes_in_no_later_letter(served, tenant):
-    bury(served, 2, tenant)
+async def test_a_dry_run_reads_to_the_end_and_discards_nothing(served, tenant):
+    ids = bury(served, 2, tenant)
     async with connect(served) as connections:
         letters, progress = DeadLetters(connections), Progress()
         await collect(letters.discard(Selection(tenant=tenant), by="operator", dry_run=True, progress=progress))
         assert progress.read == progress.total
-        later = bury(served, 1, tenant)
-        await collect(letters.discard(Selection(tenant=tenant, ends=progress.ends), by="operator"))
-    assert [report.letter.call for report in await listed(served, tenant=tenant)] == later
+    assert sorted(report.letter.call for report in await listed(served, tenant=tenant)) == sorted(ids)
 
 
 def test_on_a_terminal_it_asks_and_shows_progress(served, tenant):

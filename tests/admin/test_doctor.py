@@ -39,6 +39,23 @@ def test_doctor_and_status_follow_a_fleet(fleet):
     assert "fix: set cleanup.policy=delete" in fleet.cli("doctor").stdout
 
 
+def test_a_reply_limit_that_is_raised_on_the_workers_alone(fleet):
+    worker = fleet.start_worker(max_reply_bytes=6_000_000)
+    (warning,) = worker.logs("too small")
+    assert (warning["topics"], warning["fix"]) == ([fleet.topic("replies")], "set max.message.bytes=6148588")
+    with fleet.blocking_client() as client:
+        reply = client.call("write", {"size": 5_000_000}, allow_writes=True)
+    assert (reply.ok, reply.truncated, len(fleet.journal.effects())) == (True, True, 1)
+    assert "max.message.bytes" in reply.content
+    eventually(lambda: "fix: set max.message.bytes=6148588" in fleet.cli("doctor").stdout, "doctor to say so")
+
+    fleet.configure_topic("replies", max_message_bytes=6_148_588)
+    assert doctor(fleet) == (0, {("warning", "replication")})
+    with fleet.blocking_client() as client:
+        whole = client.call("write", {"size": 5_000_000}, id=reply.id, allow_writes=True)
+    assert (whole.replayed, len(whole.content["padding"])) == (True, 5_000_000)
+
+
 def test_one_server_being_away_does_not_hide_the_others_faults(fleet, closed_address, tmp_path):
     with Redis(tmp_path, {"maxmemory-policy": "allkeys-lru", "appendonly": "no"}) as redis:
         code, found = doctor(fleet, kafka=closed_address, redis=redis.url)
@@ -62,6 +79,9 @@ def test_one_server_being_away_does_not_hide_the_others_faults(fleet, closed_add
         ("calls", {}, {"min.insync.replicas": "1"}, [("warning", "replication")]),
         ("calls", {}, {"unclean.leader.election.enable": "true"}, [("error", "replication")]),
         ("calls", {}, {"max.message.bytes": "9000000"}, [("warning", "sizes")]),
+        ("replies", {}, {"max.message.bytes": "64000"}, [("error", "sizes")]),
+        ("audit", {}, {"max.message.bytes": "64000"}, [("error", "sizes")]),
+        ("control", {}, {"max.message.bytes": "64000"}, []),
         ("overflow", {}, {"retention.ms": "3600000"}, [("warning", "retention")]),
         ("calls", {}, {"retention.bytes": "1000"}, [("warning", "retention")]),
         ("replies", {}, {"retention.ms": "3600000"}, []),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.admin.letters import headers
 from toolfleet.admin.letter import Letter, visible_payload
 from toolfleet.admin.replay import Rules, destination
-from toolfleet.admin.selection import parse_time
+from toolfleet.admin.times import parse_time
 from toolfleet.broker import Record, Topics
 from toolfleet.errors import UsageError
 from toolfleet.ledger.operators import Entry, Survey

@@ -23,9 +23,11 @@ class Turn:
     calls: tuple = ()
     """(tool, arguments). Text as arguments is for OpenAI's format only."""
     stop: str | None = None
-    """length or refusal"""
+    """length, refusal, or a reason in the API's own words"""
     status: int = 200
     body: bytes | None = None
+    extra: dict | None = None
+    """More fields of the message, in OpenAI's format."""
 
 
 def calling(*calls, text="", **options):
@@ -113,8 +115,8 @@ def _completion(turn, _):
         message["tool_calls"] = [
             {"id": f"call_{n}", "type": "function", "function": f} for n, f in enumerate(functions)
         ]
-    reason = "length" if turn.stop == "length" else "tool_calls" if turn.calls else "stop"
-    choice = {"index": 0, "finish_reason": reason, "message": message}
+    reason = turn.stop if turn.stop not in (None, "refusal") else "tool_calls" if turn.calls else "stop"
+    choice = {"index": 0, "finish_reason": reason, "message": message | (turn.extra or {})}
     return {"id": "c", "object": "chat.completion", "created": 0, "model": "scripted", "choices": [choice]}
 
 
@@ -122,7 +124,7 @@ def _message(turn, number):
     blocks = [{"type": "thinking", "thinking": "hm", "signature": "s"}, {"type": "text", "text": turn.text}]
     for n, (tool, arguments) in enumerate(turn.calls):
         blocks.append({"type": "tool_use", "id": f"toolu_{number}_{n}", "name": tool, "input": arguments})
-    reason = {"length": "max_tokens", "refusal": "refusal"}.get(turn.stop, "tool_use" if turn.calls else "end_turn")
+    reason = {"length": "max_tokens", None: "tool_use" if turn.calls else "end_turn"}.get(turn.stop, turn.stop)
     frame = {"id": "m", "type": "message", "role": "assistant", "model": "scripted"}
     return frame | {"content": blocks, "stop_reason": reason, "usage": {"input_tokens": 1, "output_tokens": 1}}
 

@@ -221,6 +221,28 @@ async def test_silence_is_an_unknown_outcome_that_a_repeat_can_settle(agent, tal
     assert len(effects()) == 1
 
 
+async def test_by_an_option_a_slow_call_is_pending_and_its_end_is_told(model, talk, playback, effects, served, client):
+    agent, slow = Agent(client, model, pause_on_timeout=True), ("pay", {"to": "bo", "gate": talk.id})
+    patient = client.call_many
+    client.call_many = lambda calls, **more: patient(calls, **more, timeout=0.2 if calls[0].tool == "pay" else None)
+    playback.play(calling(slow), calling(slow), "It is under way.", "Not yet.", "Paid.")
+    result = await agent.run(talk, "Pay bo.", allow_writes=True)
+    assert statuses(result) == ["pending"] and "pay has not finished" in result.notices[0]
+    assert statuses(await agent.run(talk, "And?", allow_writes=True)) == []
+    client.call_many = patient
+    served.journal.open(talk.id)
+    result = await agent.run(talk, "And now?", allow_writes=True)
+    assert statuses(result) == ["done"] and "pay was done" in result.notices[0] and len(effects()) == 1
+
+
+async def test_a_call_that_needs_a_sign_in_has_failed_and_may_be_made_again(agent, talk, playback, effects, served):
+    publish = calling(("publish", {"needs": "sign_in", "gate": talk.id}))
+    playback.play(publish, "Please sign in.", publish, "Published.")
+    assert statuses(await agent.run(talk, "Publish it.", allow_writes=True)) == ["failed"]
+    served.journal.open(talk.id)
+    assert statuses(await agent.run(talk, "I have signed in.", allow_writes=True)) == ["done"] and len(effects()) == 1
+
+
 @both
 async def test_the_step_limit_holds_against_a_model_that_ignores_it(client, model, talk, playback, effects):
     playback.play(calling(PAY), calling(PAY), calling(PAY), "Hello.")
@@ -238,6 +260,15 @@ async def test_a_cut_off_answer_runs_nothing(agent, talk, playback, effects):
     result = await agent.run(talk, "Pay Bo", allow_writes=True)
     assert "cut off" in result.notices[0] and effects() == []
     assert (await agent.run(talk, "Hi")).reply == "Hello."
+
+
+@both
+@pytest.mark.parametrize("stop", ["refusal", "content_filter", "schema_enforcement_failed", "brand_new"])
+async def test_an_answer_that_did_not_finish_well_writes_nothing(agent, talk, playback, effects, stop):
+    playback.play(calling(("pay", {"to": "b"}), text="Well.", stop=stop), "It was not permitted.")
+    result = await agent.run(talk, "Pay Bo", allow_writes=True)
+    assert effects() == []
+    assert ("only reads could run" if stop == "brand_new" else "were not made") in result.notices[-1]
 
 
 @both
@@ -390,3 +421,14 @@ async def test_a_killed_chat_leaves_its_write_in_memory(served, playback, agent,
 def test_chat_without_a_key_says_which(served, playback, tenant):
     done = served.cli(*chat_arguments(playback, tenant))
     assert done.returncode == 2 and re.fullmatch(r"toolfleet: .*OPENAI_API_KEY.*\n", done.stderr)
+
+
+@pytest.mark.parametrize("playback", ["openai"], indirect=True)
+async def test_a_servers_reasoning_goes_back_to_it(agent, talk, playback, monkeypatch):
+    monkeypatch.setattr("tests.agent.playback.check_request", lambda *_: None)  # OpenAI's own types lack the field
+    thought = {"reasoning_content": "Let me see.", "reasoning_details": [{"type": "reasoning.text", "signature": "s"}]}
+    playback.play(calling(("pay", {"to": "b"}), extra=thought), Turn("Paid.", extra={"reasoning_content": ""}), "Yes.")
+    await agent.run(talk, "Pay Bo", allow_writes=True)
+    await agent.run(talk, "Sure?")
+    called, answered = (message for message in playback.requests[-1]["messages"] if message["role"] == "assistant")
+    assert thought.items() <= called.items() and answered["reasoning_content"] == ""

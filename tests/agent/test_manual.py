@@ -1,4 +1,4 @@
-"""The examples of the agent's pages, run as they stand, but for the base URL."""
+"""The examples of the agent's page, run as they stand, but for the base URL."""
 
 import asyncio
 
@@ -7,6 +7,8 @@ import pytest
 from tests.agent.playback import KEY, calling
 from tests.docs.test_examples import blocks, run
 from toolfleet.agent import Agent, Conversation, SQLiteMemory
+
+LOOP, MEMORY, *STRUCTURED = blocks("docs/agent.md")
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +24,8 @@ def aimed(code, playback):
 
 def test_structured_output(playback, capsys):
     playback.play('{"cents": 7900, "reason": "damaged"}', '{"cents": 5000, "reason": "damaged"}')
-    run(aimed("\n".join(blocks("docs/structured-output.md")), playback))
-    (failure,) = blocks("docs/structured-output.md", "text")
+    run(aimed("\n".join(STRUCTURED), playback))
+    (failure,) = blocks("docs/agent.md", "text")
     assert capsys.readouterr().out == f"cents=5000 reason='damaged' in 2 attempts\n{failure}"
 
 
@@ -33,7 +35,7 @@ def test_the_agent(fleet, playback, monkeypatch, capsys):
     monkeypatch.setenv("TOOLFLEET_NAMESPACE", fleet.namespace)
     refund = calling(("refund", {"order_id": "A-1001", "cents": 500, "reason": "late"}))
     playback.play(refund, "Refunded.", refund, "Refunded.", "Yes.")
-    example = run(aimed("\n".join(blocks("docs/agent.md")), playback))
+    example = run(aimed(LOOP + MEMORY, playback))
     assert capsys.readouterr().out.endswith("Refunded.\n")
     assert asyncio.run(SQLiteMemory("memory.db").recall("acme", "ana", "A-1001")) == example.result.actions
 
@@ -44,4 +46,4 @@ def test_the_agent(fleet, playback, monkeypatch, capsys):
                 await agent.run(Conversation(tenant="acme", user_id="ana"), message, allow_writes=True)
 
     asyncio.run(with_the_other_memory())
-    assert '"left_cents":23900' in playback.texts()[1]
+    assert '{"refunded_cents":500}' in playback.texts()[1]

@@ -59,7 +59,7 @@ async def test_any_root_is_read(schema, output, value):
         (Refund, GOOD[:-1]),
         (Refund, f"{GOOD} or {GOOD}"),
         (Refund, GOOD.replace('"', "'")),
-        (Refund, GOOD.replace("500", '"500"')),
+        (Refund, GOOD.replace("500", '"5,00"')),
         (Refund, GOOD.replace("{", '{"more": 1, ')),
         (Refund, "null"),
         (Refund, f"[{GOOD}]"),

@@ -43,5 +43,5 @@ def wait_pending(fleet, call, count=1):
 
 def actions(fleet, call):
     fleet.recorder.catch_up()
-    entries = [entry for entry in fleet.history.audit if entry.name[:2] == call.name[:2] and entry.get("action")]
+    entries = [entry for entry in fleet.history.audit if entry.name[:2] == call.name[:2] and entry.get("operator")]
     return [(entry["action"], entry["operator"]) for entry in entries]

@@ -11,7 +11,7 @@ from tests.approvals.desk import actions, at_desk, decide, park, pending, show
 from tests.support.fleet import request
 from tests.support.waiting import eventually
 from toolfleet.admin import Approvals, NotFound, Refused
-from toolfleet.ledger.operators import Operators
+from toolfleet.ledger.approval_queue import ApprovalQueue
 
 WORKER = {"policy": Path(__file__).with_name("policy.toml"), "concurrency": 1}
 
@@ -166,7 +166,7 @@ def test_people_who_decide_at_once_give_one_decision(served, tenant, votes):
 
 
 def test_a_decision_that_is_overtaken_after_its_audit_entry_is_withdrawn(served, tenant, monkeypatch):
-    call, record = park(served, tenant=tenant), Operators.decide
+    call, record = park(served, tenant=tenant), ApprovalQueue.decide
 
     async def cancelled_first(*arguments):
         assert actions(served, call) == [("approve", "ops")]
@@ -175,7 +175,7 @@ def test_a_decision_that_is_overtaken_after_its_audit_entry_is_withdrawn(served,
         served.reply(call)
         return await record(*arguments)
 
-    monkeypatch.setattr(Operators, "decide", cancelled_first)
+    monkeypatch.setattr(ApprovalQueue, "decide", cancelled_first)
     with pytest.raises(Refused, match="does not count"):
         decide(served, call)
     assert actions(served, call) == [("approve", "ops"), ("withdraw", "ops")]

@@ -51,6 +51,8 @@ def test_an_announcement_is_signed_and_outlasts_a_failure_and_its_worker(fleet, 
     event = standardwebhooks.Webhook(SECRET).verify(body, headers)
     assert (path, event["type"]) == ("/hook?team=a", "approval.requested")
     assert (event["data"]["id"], event["data"]["arguments"]) == (call.id, {"value": "é😀"})
+    gets = {one["name"]: (one["value"], one["source"]) for one in event["data"]["parameters"]}
+    assert (gets["value"], gets["seconds"]) == (("é😀", "sent"), (0, "default"))
     assert event["data"].keys() - {"v"} == show(fleet, call).summary().keys()
     assert headers["webhook-id"] in [earlier["webhook-id"] for _, earlier, _ in failed]
     with pytest.raises(standardwebhooks.WebhookVerificationError):

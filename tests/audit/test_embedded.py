@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from confluent_kafka import Producer
 
 from toolfleet.admin import Connections, audit
+from toolfleet.admin.search import Search
 from toolfleet.admin.trail import Trail
 from toolfleet.settings import Settings
 
@@ -16,3 +17,5 @@ async def test_recent_entries_are_found():
         entry = audit.entry("cancel", "ann", "acme", "1", "pay")
         await audit.write(connections, [entry])
         assert await Trail(connections).history("acme", "1", datetime.now(UTC) - timedelta(hours=1)) == [entry]
+        found = await Search(connections).history("acme", "1", datetime.now(UTC) - timedelta(hours=1))
+        assert [story.entries for story in found.stories] == [[entry]]

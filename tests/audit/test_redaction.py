@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr
 
 from toolfleet import Toolbox
 from toolfleet.admin.audit import entry
-from toolfleet.admin.trail import describe
+from toolfleet.admin.entries import describe
 from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
 from toolfleet.tools.secrets.redaction import REDACTED, Redaction
 
@@ -20,7 +20,7 @@ SCHEMA = {"type": "object", "properties": {"password": TEXT, "note": TEXT, "card
 def secrets(schema=SCHEMA, **options):
     tools = Toolbox(providers=())
     tools.add("tool", lambda ctx, arguments: None, schema, effect="read", **options)
-    return tools.find("tool").secrets
+    return tools.registry.candidates("tool")[0].secrets
 
 
 class Account(BaseModel):

@@ -11,7 +11,12 @@ from benchmarks.plot import plot
 from benchmarks.report import BEGIN, COSTS, END, report, rewrite
 from benchmarks.sections import Step
 
-FIGURES = dict.fromkeys([*COSTS, "rate", "megabytes", "first_ms", "p50_ms", "p99_ms"], 100)
+FIGURES = dict.fromkeys([*COSTS, "rate", "megabytes", "first_ms", "p50_ms", "p99_ms", "updates"], 100)
+FIGURES |= {"unknown": 900, "probes": 4, "of_allowed": 0.9}
+FIGURES |= dict.fromkeys(["client_ms", "added_ms", "busy_ms", "last_ms", "took_ms", "anywhere_ms"], 100)
+FIGURES |= dict.fromkeys(
+    ["grown_mb", "caller_mb", "worker_mb", "seconds", "small_ms", "large_ms", "times", "kept_kb"], 9
+)
 
 
 @pytest.fixture

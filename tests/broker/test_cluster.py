@@ -1,6 +1,7 @@
 """Three brokers, of which one fails. The tests share the cluster, and each begins with it whole."""
 
 import asyncio
+import json
 
 import pytest
 from confluent_kafka.admin import AdminClient
@@ -10,6 +11,7 @@ from tests.support.waiting import PATIENCE, eventually
 from toolfleet import ToolCall
 from toolfleet.broker import connection
 from toolfleet.broker.creation import create_topics
+from toolfleet.broker.inspection import inspect_cluster
 from toolfleet.settings import Settings
 
 pytestmark = [pytest.mark.real_kafka, pytest.mark.alone]  # or each of pytest's processes would start a cluster
@@ -20,6 +22,7 @@ TENANTS = [f"tenant-{number}" for number in range(12)]
 @pytest.fixture(scope="module")
 def _cluster(external, tmp_path_factory):
     quick_fencing = {"broker.session.timeout.ms": 5000, "broker.heartbeat.interval.ms": 500}
+    quick_fencing["controller.socket.timeout.ms"] = 7000
     with KafkaCluster(tmp_path_factory.mktemp("cluster"), quick_fencing) as cluster:
         yield cluster
 
@@ -68,6 +71,27 @@ async def test_calls_go_on_and_clients_and_workers_start_while_a_broker_is_froze
             cluster.start()
         assert all(await write_for_every_tenant(client))
     fleet.reconnect()
+
+
+def active_controller(cluster):
+    states = [
+        json.loads(file.read_text()) for node in cluster.nodes.values() for file in node.folder.rglob("quorum-state")
+    ]
+    return max(states, key=lambda state: (state["leaderEpoch"], state["leaderId"]))["leaderId"]
+
+
+async def test_topics_are_inspected_and_created_before_a_frozen_broker_is_fenced(cluster, namespace):
+    settings = Settings(kafka=cluster.bootstrap, namespace=namespace)
+    await create_topics(settings.model_copy(update={"namespace": f"{namespace}-before"}), 1)  # so there is a controller
+    cluster.nodes[active_controller(cluster)].freeze()  # the worst one: the others pass requests on to it
+    try:
+        created, *states = await asyncio.gather(
+            create_topics(settings, 1), *(inspect_cluster(settings) for _ in range(8))
+        )
+    finally:
+        cluster.start()
+    assert max(state.brokers for state in states) == 3
+    assert set(created.values()) == {3}
 
 
 @pytest.mark.parametrize("fault", ["stop", "kill"])

@@ -10,9 +10,10 @@ from aiokafka.protocol import fetch
 
 from tests.broker.common import intercept
 from toolfleet.broker import connection
-from toolfleet.broker.internals import closing, consumer, coordinator, fetching, oauth, records
+from toolfleet.broker.internals import closing, consumer, coordinator, fetching, oauth, records, topic_ids
 from toolfleet.broker.internals.producing import ProducingClient
 from toolfleet.broker.internals.salvage import salvage
+from toolfleet.broker.internals.topic_ids import fetch_topic_ids
 
 
 @pytest.fixture
@@ -154,3 +155,15 @@ async def test_a_consumer_uses_quick_fetches_and_knows_the_end_of_what_it_reads(
     await writer.send(topic.name, 0, None, b"v")
     assert (await joined.getone()).value == b"v"
     assert joined.highwater(TopicPartition(topic.name, 0)) == 1
+
+
+async def test_a_topic_has_an_id_and_asking_for_one_creates_no_topic(joined, topic):
+    ids = await fetch_topic_ids(joined, [topic.name, f"{topic.name}-absent"])
+    assert list(ids) == [topic.name]
+    assert ids == await fetch_topic_ids(joined, [topic.name])
+    assert f"{topic.name}-absent" not in topic.admin.list_topics().topics
+
+
+async def test_a_broker_without_topic_ids_gives_none(joined, topic, monkeypatch):
+    monkeypatch.setattr(topic_ids._Question, "API_VERSION", 999)
+    assert await fetch_topic_ids(joined, [topic.name]) == {}

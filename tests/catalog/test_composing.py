@@ -30,9 +30,13 @@ async def test_inclusion_is_live_at_every_depth():
     app, middle, inner = Toolbox(), Toolbox(), add(Toolbox())
     app.include(middle, prefix="a_")
     middle.include(inner, prefix="b_")
-    kept = app.find("a_b_t")
+    kept = app.registry.candidates("a_b_t")[0]
     add(inner, "later", "new")
-    assert (app.names(), app.find("a_b_t"), await says(app, "a_b_later")) == (["a_b_later", "a_b_t"], kept, "new")
+    assert (app.names(), app.registry.candidates("a_b_t")[0], await says(app, "a_b_later")) == (
+        ["a_b_later", "a_b_t"],
+        kept,
+        "new",
+    )
     with pytest.raises(ValueError, match="included toolbox"):
         app.remove("a_b_t")
     assert (inner.remove("t"), inner.remove("t"), await says(app, "a_b_t")) == (True, False, "unknown_tool")

@@ -90,3 +90,22 @@ async def test_a_client_reads_every_page_and_sees_changes_at_once():
             assert [tool.name for tool in await client.tools(tenant="other")] == sorted(f"t{n}" for n in range(30))
             assert (await client.call("t0")).content == "new"
             assert (await client.call("look")).error == "unknown_tool"
+
+
+@pytest.mark.parametrize(
+    ("asked", "options", "nearest"),
+    [
+        *((name, {}, "look") for name in ("functions.look", "Look", "mcp__shop__look", "look<|channel|>x", "lookk")),
+        ("Pay", {"allow_writes": True}, "pay"),
+        ("Pay", {}, None),
+        ("Acme", {"tenant": "acme"}, "acme"),
+        ("Acme", {}, None),
+        ("acme", {}, None),
+        ("Hidden", {}, None),
+        ("weather", {}, None),
+    ],
+)
+async def test_a_wrong_name_runs_nothing_and_is_told_the_nearest_that_its_caller_may_list(asked, options, nearest):
+    reply = await testing.run(shop(), asked, **options)
+    hint = f"; did you mean {nearest!r}?" if nearest else ""
+    assert (reply.error, reply.detail) == ("unknown_tool", f"there is no tool named {asked!r}{hint}")

@@ -51,7 +51,7 @@ async def test_a_module_owns_its_tools_and_others_keep_their_state(shop, write):
 
 
 async def test_an_edit_of_the_same_size_to_a_helper_reaches_its_importers(shop, write):
-    old = shop.toolbox.find("send")
+    old = shop.toolbox.registry.candidates("send")[0]
     write("words.py", "HELLO = 'two'")
     reload(shop)
     assert (await says(shop, "send"), old.handler.call(None, {})) == ("two", "one")

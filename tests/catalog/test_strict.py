@@ -26,7 +26,7 @@ def nested(levels):
 
 def add(tools, schema, **options):
     tools.add("t", lambda ctx, arguments: arguments, schema, effect="read", **options)
-    return tools.find("t")
+    return tools.registry.candidates("t")[0]
 
 
 def assert_strict(node):
@@ -62,7 +62,7 @@ async def test_what_a_strict_model_sends_reaches_the_handler_with_its_defaults()
     ):
         return [pet, friend, size, on, at]
 
-    strict = strict_schema(tools.find("visit").input_schema)
+    strict = strict_schema(tools.registry.candidates("visit")[0].input_schema)
     assert_strict(strict)
     cat = {"kind": "cat", "lives": None}
     sent = {"pet": cat, "friend": cat, "size": None, "on": None, "at": None}

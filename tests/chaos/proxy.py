@@ -1,29 +1,36 @@
-"""A loopback proxy between the workers and Redis. It notes each claim that passes, and can lose an answer."""
+"""A loopback proxy between the workers and Redis. It notes each claim, and can lose an answer or cut a worker off."""
 
 import asyncio
 import json
 import math
 import threading
 import time
+import traceback
+from collections import defaultdict
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import hiredis
 
 from scripts.stack.server import HOST
+
+_TLS_HELLO = b"\x16\x03"
+_CLOSING = ("claim", "record", "rest", "unstart", "wait")
 
 
 @dataclass(slots=True)
 class Claim:
     """From when a claim went to Redis until Redis confirmed the end of its attempt."""
 
-    worker: str
-    """The URL through which that worker reaches Redis."""
+    worker: int
+    """Its number, as in the name of its log."""
     tenant: str
     id: str
     opened: float
     closed: float = math.inf
+    token: str = ""
 
     @property
     def call(self):
@@ -31,13 +38,21 @@ class Claim:
 
 
 class Proxy:
-    def __init__(self, redis_port):
+    """Each worker has a port of its own for each server and Sentinel, which is how its claims are told apart."""
+
+    def __init__(self, redis):
         self.claims = []
         self.last_heard = {}
+        """When a command of each worker last went on to Redis."""
+        self.failures = []
+        self._redis = redis
         self._open = {}
         self._to_lose = {}
-        self._redis_port = redis_port
+        self._ports = {}
         self._servers = []
+        self._connections = defaultdict(set)
+        self._held = {}
+        self._refused = set()
 
     def __enter__(self):
         started = Future()
@@ -58,11 +73,13 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
-    def new_url(self):
-        """A port for one worker, which is how its claims are told from the others'."""
-        server = asyncio.run_coroutine_threadsafe(asyncio.start_server(self._accept, HOST, 0), self._loop).result()
-        self._servers.append(server)
-        return _url(server.sockets[0].getsockname())
+    def settings_for(self, worker):
+        for target in (self._redis.primary, self._redis.replica, *self._redis.sentinels):
+            listening = asyncio.start_server(partial(self._accept, worker, target.port), HOST, 0)
+            self._servers.append(server := asyncio.run_coroutine_threadsafe(listening, self._loop).result())
+            self._ports[worker, target.port] = server.sockets[0].getsockname()[1]
+        sentinels = (f"{HOST}:{self._ports[worker, sentinel.port]}" for sentinel in self._redis.sentinels)
+        return {"redis_sentinels": ",".join(sentinels)}
 
     def open_claims(self):
         return list(self._open.copy().values())
@@ -74,17 +91,47 @@ class Proxy:
         """
         return self._to_lose.setdefault(operation, Future())
 
-    async def _accept(self, from_worker, to_worker):
-        with suppress(OSError, EOFError, asyncio.CancelledError), closing(to_worker):
-            from_redis, to_redis = await asyncio.open_connection(HOST, self._redis_port)
-            with closing(to_redis):
-                await self._relay(from_worker, to_worker, from_redis, to_redis)
+    @contextmanager
+    def holding(self, worker):
+        """Nothing passes between this worker and Redis, and no connection ends. What was held arrives afterwards."""
+        self._held[worker] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._loop.call_soon_threadsafe(self._held.pop(worker).set)
 
-    async def _relay(self, from_worker, to_worker, from_redis, to_redis):
-        worker, commands, answers = _url(to_worker.get_extra_info("sockname")), hiredis.Reader(), hiredis.Reader()
+    @contextmanager
+    def refusing(self, worker):
+        """This worker's connections end, and so does each new one."""
+        self._refused.add(worker)
+        self._loop.call_soon_threadsafe(lambda: [each.close() for each in self._connections[worker]])
+        try:
+            yield
+        finally:
+            self._refused.remove(worker)
+
+    async def _accept(self, worker, port, from_worker, to_worker):
+        self._connections[worker].add(to_worker)
+        try:
+            if worker not in self._refused:
+                from_redis, to_redis = await asyncio.open_connection(HOST, port)
+                with closing(to_redis):
+                    await self._relay(worker, from_worker, to_worker, from_redis, to_redis)
+        except (OSError, EOFError, asyncio.CancelledError):
+            pass
+        except Exception:
+            self.failures.append(f"the proxy: {traceback.format_exc()}")
+        finally:
+            self._connections[worker].remove(to_worker)
+            to_worker.close()
+
+    async def _relay(self, worker, from_worker, to_worker, from_redis, to_redis):
+        commands, answers = hiredis.Reader(), hiredis.Reader()
         while True:
             command, _ = await _read(from_worker, commands)
-            self.last_heard[worker] = sent = time.time()
+            sent = time.time()
+            await self._pass(worker)
+            self.last_heard[worker] = time.time()
             is_script = command[0] in (b"EVAL", b"EVALSHA")
             operations = json.loads(command[3 + int(command[2])]) if is_script else []
             to_redis.write(hiredis.pack_command(tuple(command)))
@@ -98,30 +145,36 @@ class Proxy:
                 self._note(worker, sent, results)
                 if self._loses(results):
                     return
+            elif command[:2] == [b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME"] and isinstance(answer, list):
+                data = hiredis.pack_command((HOST, self._ports[worker, int(answer[1])]))
+            await self._pass(worker)
             to_worker.write(data)
 
+    async def _pass(self, worker):
+        if mended := self._held.get(worker):
+            await mended.wait()
+
     def _note(self, worker, sent, results):
-        """An operation is [name, token, fingerprint, request, tenant, id, ...]. A granted claim returns a number."""
+        """An operation is [name, token, fingerprint, request, tenant, id, ...]."""
         for operation, result in results:
-            if operation[0] == "claim" and isinstance(result, int):
-                if operation[1] not in self._open:
-                    self._open[operation[1]] = claim = Claim(worker, *operation[4:6], sent)
+            if operation[0] == "claim" and _is_granted(result):
+                if (token := operation[1]) not in self._open:
+                    self._open[token] = claim = Claim(worker, *operation[4:6], sent, token=token)
                     self.claims.append(claim)
-            elif operation[0] in ("claim", "record", "rest", "unstart") and (
-                claim := self._open.pop(operation[1], None)
-            ):
-                claim.closed = time.time()
+            elif operation[0] in _CLOSING and result[0] != b"error":  # noqa: SIM102
+                if claim := self._open.pop(operation[1], None):
+                    claim.closed = time.time()
 
     def _loses(self, results):
         for name in list(self._to_lose):
-            if count := sum(op[0] == name and (isinstance(r, int) or r == [b"recorded"]) for op, r in results):
+            if count := sum(op[0] == name and (_is_granted(r) or r == [b"recorded"]) for op, r in results):
                 self._to_lose.pop(name).set_result(count)
                 return True
         return False
 
 
-def _url(address):
-    return f"redis://{address[0]}:{address[1]}/0"
+def _is_granted(result):
+    return isinstance(result, int) or result[0] == b"step"
 
 
 async def _read(stream, parser):
@@ -129,6 +182,8 @@ async def _read(stream, parser):
     data = b""
     while (message := parser.gets()) is False:
         if not (chunk := await stream.read(1 << 18)):
+            raise EOFError
+        if not data and chunk.startswith(_TLS_HELLO):  # a worker that could not start asks whether Redis wants TLS
             raise EOFError
         parser.feed(chunk)
         data += chunk

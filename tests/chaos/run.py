@@ -8,31 +8,38 @@ import time
 import traceback
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
+
+import redis
 
 from tests.chaos import checks, faults
 from tests.chaos.approver import deciding
+from tests.chaos.completer import completing
 from tests.chaos.report import Report
-from tests.chaos.scene import EXPECTED_ERRORS, Scene
+from tests.chaos.scene import LOSS_ERRORS, Scene
 from tests.support import promises
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, eventually
 
 
-def run(folder, *, seed, calls, fault_count, seconds, workers=3, with_release=False, say=print):
+def run(folder, *, seed, calls, fault_count, seconds, workers=3, kinds=faults.FAULTS, upgrade_at=0.1, say=print):
     """`calls` is a minimum: the traffic keeps its pace until the last fault is over."""
-    began = time.monotonic()
-    say(f"Seed {seed}: {calls:,} calls over {seconds:g} s, {max(fault_count, len(faults.FAULTS))} faults")
-    with _no_collector(), Scene(folder, seed, with_release) as scene:
+    began, plan = time.monotonic(), faults.plan(seed, kinds, fault_count, seconds, upgrade_at)
+    say(f"Seed {seed}: {calls:,} calls over {seconds:g} s, {sum(map(len, plan.values()))} faults")
+    with _no_collector(), Scene(folder, seed, with_release=faults.UPGRADE in kinds) as scene:
         scene.add_workers(workers)
         scene.fleet.wait_balanced()
-        with deciding(scene):
-            _storm(scene, faults.plan(seed, fault_count, seconds), calls, calls / seconds, say)
+        if scene.upgraded.is_set():
+            scene.start_pool()
+        with deciding(scene), completing(scene) as completer:
+            _storm(scene, plan, calls, calls / seconds, say)
             say("Waiting for the last answers")
             ended = time.monotonic()
-            _finish(scene)
+            _finish(scene, completer)
         say(f"That took {time.monotonic() - ended:.0f} s. Checking")
-        evidence = checks.Evidence(
-            scene.history, scene.traffic.kinds, scene.traffic.names, scene.proxy.claims, scene.cutoffs
-        )
+        sent = scene.traffic.kinds, scene.traffic.names
+        done = scene.proxy.claims, scene.cutoffs, scene.losses, scene.completions
+        logs = [line for worker in scene.fleet.workers for line in worker.logs()]
+        evidence = checks.Evidence(scene.history, *sent, *done, logs, scene.fetch)
         report = Report(seed, evidence, scene.struck, _judge(scene, evidence), time.monotonic() - began)
         if not report.passed:
             _keep(scene, report)
@@ -63,11 +70,15 @@ def _storm(scene, plan, calls, per_second, say):
 
     def follow(lane):
         for number, (due, name) in enumerate(plan[lane]):
-            if over.wait(max(began + due - time.time(), 0)) or scene.mishaps:
+            fault = faults.FAULTS[name]
+            while time.time() < began + due or (fault.needs_upgrade and not scene.upgraded.is_set()):
+                if over.wait(0.05) or scene.mishaps:
+                    return
+            if over.is_set() or scene.mishaps:
                 return
             with _noting(scene, name):
                 start = time.time()
-                detail = faults.FAULTS[name].strike(scene, random.Random(f"{scene.seed} {lane} {number}"))
+                detail = fault.strike(scene, random.Random(f"{scene.seed} {lane} {number}"))
                 scene.struck.append({"fault": name, "began": start, "ended": time.time(), "detail": detail})
                 say(f"{start - began:6.1f} to {time.time() - began:5.1f} s  {name}: {detail}")
 
@@ -78,7 +89,7 @@ def _storm(scene, plan, calls, per_second, say):
     for lane in lanes:
         lane.start()
     try:
-        scene.traffic.flow(per_second, enough)
+        scene.traffic.flow(per_second, enough, scene.upgraded)
     finally:
         # Even when interrupted: a fault under way could start a process after the others have been ended.
         over.set()
@@ -86,34 +97,41 @@ def _storm(scene, plan, calls, per_second, say):
             lane.join()
 
 
-def _finish(scene):
+def _finish(scene, completer):
     fleet = scene.fleet
     with _noting(scene, "sending"):
         scene.traffic.flush()
     with _noting(scene, "waiting"), suppress(AssertionError):  # the checks say what is missing
         fleet.settle(2 * PATIENCE)
+        eventually(lambda: completer.idle, "the last completions")
+        scene.traffic.flush()
+        fleet.settle()
         for last in {(request.topic, request.partition): request for request in scene.history.requests}.values():
             fleet.wait_committed(last)  # until then, duplicates may be on their way
     with _noting(scene, "the last shutdown"):
-        scene.stop_workers([worker for worker in scene.serving if worker.alive])
+        scene.stop_workers([worker for worker in (*scene.serving, scene.pool_worker) if worker and worker.alive])
     with _noting(scene, "reading the history"):
         scene.history.commits = fleet.committed()
         fleet.recorder.catch_up()
     scene.history.steps = fleet.journal.steps()
+    scene.add_unplanned_freezes()
 
 
 def _judge(scene, evidence):
     """{check's name: its violations}"""
     fleet = scene.fleet
-    found = {check.__name__: [text for _, text in check(scene.history)] for check in promises.CHECKERS}
+    checkers = {check.__name__: check for check in promises.CHECKERS}
+    checkers["consistent"] = partial(promises.consistent, first_loss=checks.first_repair(evidence))
+    found = {name: [text for _, text in check(scene.history)] for name, check in checkers.items()}
     found |= {check.__name__: list(check(evidence)) for check in checks.CHECKS}
-    with _noting(scene, "reading Redis"):
-        found["keys_expire"] = promises.keys_without_expiry(fleet.redis, fleet.namespace)
+    with _noting(scene, "reading Redis"), redis.Redis.from_url(scene.redis.primary.url) as primary:
+        found["keys_expire"] = promises.keys_without_expiry(primary, fleet.namespace)
+    expected = LOSS_ERRORS if scene.losses else ()
     found["workers_stay_well"] = [
-        *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), EXPECTED_ERRORS)),
+        *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), expected)),
         *(f"worker {w.pid} ended by itself:\n{w.tail(10)}" for w in fleet.workers if not w.alive and not w.may_exit),
     ]
-    return found | {"run_went_as_planned": scene.mishaps}
+    return found | {"run_went_as_planned": scene.mishaps + scene.proxy.failures}
 
 
 def _keep(scene, report):
@@ -122,7 +140,10 @@ def _keep(scene, report):
         "faults": scene.struck,
         "claims": map(asdict, scene.proxy.claims),
         "cutoffs": map(asdict, scene.cutoffs),
-        "workers": ({"number": n, "pid": w.pid, "worker": scene.urls[w]} for n, w in enumerate(scene.fleet.workers)),
+        "completions": map(asdict, scene.completions),
+        "workers": (
+            {"worker": scene.number(w), "pid": w.pid, "release": w in scene.of_release} for w in scene.fleet.workers
+        ),
         "violations": ({"check": name, "text": text} for name, texts in report.violations.items() for text in texts),
     }
     for topic in ("requests", "replies", "audit", "dead"):

@@ -10,14 +10,17 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError
 
+from tests.chaos.newer_tools import FORM, FORM_NAME, PLANTED
 from tests.support.fleet import request
 from tests.support.waiting import PATIENCE
+from toolfleet.store.file import File, ref_of
 
 TENANTS = ("acme", "globex", "initech", "umbrella", "hooli", "stark")
 LONGEST_CALL_SECONDS = 1.5
 _SLOW = (0.3, LONGEST_CALL_SECONDS)
 _RESENT_SHARE = 0.02
 _RECENT_CALLS = 300
+_LINGER_MS = 200  # librdkafka makes a request for each partition, and requests are what the brokers pay for
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ _DOWN = {"fail": "unreachable"}
 _DOWN_TWICE = _DOWN | {"fail_times": 2}
 _ANSWER_LOST = {"fail": "transport", "fail_times": 1}
 
-# No guarded kind fails in a way that leaves its effect in doubt, so only a fault can make one unknown.
+# Only one guarded kind fails in a way that leaves its effect in doubt. Any other needs a fault to become unknown.
 KINDS = {
     "read": Kind(20, "read", OK, fields={"allow_writes": False}),
     "slow read": Kind(4, "read", OK, seconds=_SLOW),
@@ -61,6 +64,7 @@ KINDS = {
     # An owner that has lost its lease reports the attempt's failure, and makes no retry.
     "retrying guarded": Kind(4, "write_retried", OK, _DOWN_TWICE, guarded=True, if_cut_off=FAILED),
     "guarded, out of retries": Kind(0.5, "write_retried", FAILED, _DOWN, guarded=True),
+    "guarded, in doubt": Kind(0.2, "write", UNKNOWN, {"fail": "transport"}, guarded=True),
     "large result": Kind(0.2, "write_large", OK, {"size": 40_000}, guarded=True),
     "exclusive": Kind(1, "per_account", OK, {"value": "account"}, guarded=True),
     "over its tenant's quota": Kind(1, "write", OK, seconds=(0, 0.1), tenants=("metered",), guarded=True),
@@ -71,6 +75,33 @@ KINDS = {
     "blocked by the function": Kind(0.5, "write", {"not_permitted"}, {"value": "fails the policy"}, guarded=True),
     "not permitted": Kind(0.5, "write", {"not_permitted"}, fields={"allow_writes": False}),
 }
+_STEP, _UPDATES, _KEY = (0, 0.2), {"progress": True}, {"key": f"{PLANTED}secret"}
+_AN_HOUR = {"timeout": 3600}
+_FORM = {"form": ref_of(File(FORM, name=FORM_NAME)).as_file()}
+# These are sent only once no worker is of the last release.
+NEWER_KINDS = {
+    "stepped": Kind(1, "stepped", OK, seconds=_STEP, fields=_UPDATES, guarded=True),
+    "stepped idempotent": Kind(0.5, "stepped_upsert", OK, seconds=_STEP),
+    "completed": Kind(0.3, "handed_off", OK, _AN_HOUR, guarded=True),
+    "completed early": Kind(0.3, "handed_off", OK, _AN_HOUR, seconds=(0.5, 1), guarded=True),
+    "completed twice": Kind(0.3, "handed_off", OK, _AN_HOUR, guarded=True),
+    "completed late": Kind(0.3, "handed_off", UNKNOWN | OK, {"timeout": 0.5}, guarded=True),
+    "behind a breaker": Kind(1, "fragile", OK | FAILED, guarded=True),
+    "told to retry after": Kind(0.2, "fragile", OK | FAILED, {"retry_after": 0.3}, guarded=True),
+    "with secrets": Kind(1, "careless", OK, _KEY, seconds=(0, 0.5), fields=_UPDATES, guarded=True),
+    "failing with secrets": Kind(0.3, "careless", FAILED, _KEY | {"fails": True}, guarded=True),
+    "stored result": Kind(1, "exported", OK, seconds=(0, 0.5), guarded=True),
+    "with files": Kind(0.5, "stamped", OK, _FORM, seconds=(0, 0.5), guarded=True),
+    "urgent": Kind(2, "write", OK, seconds=(0, 0.3), fields={"priority": "high"}, guarded=True),
+    "in no hurry": Kind(2, "write", OK, seconds=(0, 0.3), fields={"priority": "low"}, guarded=True),
+    "urgent, in a flood": Kind(0.3, "flooding", OK, tenants=("flooder",), fields={"priority": "high"}, guarded=True),
+    "read in a pool": Kind(3, "pool_read", OK, fields={"allow_writes": False}),
+    "guarded in a pool": Kind(4, "pool_write", OK, seconds=(0, LONGEST_CALL_SECONDS), guarded=True),
+    "approved in a pool": Kind(0.5, "pool_wire", OK, {"value": "approve"}, seconds=(0, 0.5), guarded=True),
+    "stepped in a pool": Kind(0.5, "pool_stepped", OK, seconds=_STEP, guarded=True),
+    "with secrets in a pool": Kind(0.5, "pool_secret", OK, _KEY, seconds=(0, 0.5), guarded=True),
+}
+KINDS |= NEWER_KINDS
 
 
 class Traffic:
@@ -82,20 +113,21 @@ class Traffic:
         self.names = set()
         self._fleet = fleet
         self._random = random.Random(f"{seed} traffic")
-        self._producer = fleet.producer()
+        self._producer = fleet.producer(linger_ms=_LINGER_MS)
         self._producing = threading.Lock()
         self._calls = []
         self._serials = {tenant: itertools.count(1) for kind in KINDS.values() for tenant in kind.tenants}
         self._retries = itertools.count(1)
         self._refused = Counter()
 
-    def flow(self, per_second, enough):
+    def flow(self, per_second, enough, upgraded):
         """Send until `enough(calls so far)`. An outage does not slow the callers: their producer buffers."""
         rng, began, count = self._random, time.monotonic(), 0
         names, weights = list(KINDS), [kind.weight for kind in KINDS.values()]
+        older = [0 if name in NEWER_KINDS else weight for name, weight in zip(names, weights, strict=True)]
         while not enough(count):
             while count < (time.monotonic() - began) * per_second:
-                self.send(rng.choices(names, weights)[0], rng)
+                self.send(rng.choices(names, weights if upgraded.is_set() else older)[0], rng)
                 count += 1
                 if rng.random() < _RESENT_SHARE:
                     self.resend(rng.choice(self.recent()), rng, deliberate=rng.random() < 0.5)
@@ -109,7 +141,7 @@ class Traffic:
     def reconnect(self):
         """As `Fleet.reconnect`. What Kafka has not confirmed is sent again."""
         with self._producing:
-            old, self._producer = self._producer, self._fleet.producer()
+            old, self._producer = self._producer, self._fleet.producer(linger_ms=_LINGER_MS)
         old.purge()
         assert not old.flush(PATIENCE)
 
@@ -132,6 +164,9 @@ class Traffic:
 
     def recent(self):
         return self._calls[-_RECENT_CALLS:]
+
+    def sample(self, rng, count):
+        return rng.choices(self._calls, k=count)
 
     def is_guarded(self, call):
         return KINDS[self.kinds[call]].guarded

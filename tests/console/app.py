@@ -31,3 +31,29 @@ async def book(ctx: ToolContext, value: JsonValue = None, pin: str = "") -> str:
     step("effect")
     step("end")
     return "booked"
+
+
+@tools.tool(effect="irreversible")
+async def close_account(ctx: ToolContext, account: str, erase_backups: bool = True, refuse: str = "") -> dict:
+    """Close a customer's account.
+
+    Args:
+        account: The customer's number.
+        erase_backups: Nothing can be restored afterwards.
+    """
+    step = journal.begin(ctx, "close_account", "approved")
+    if refuse:
+        step("no_effect")
+        raise ToolError(refuse, "backend", applied=False)
+    step("effect")
+    step("end")
+    return {"erased": erase_backups}
+
+
+@tools.tool(effect="write", timeout=170, secret=["pin"])
+async def send_email(ctx: ToolContext, gate: str = "", later: float = 0, pin: str = "") -> object:
+    """Mail the newsletter to every subscriber."""
+    ctx.progress(3, 10, f"mailing {pin}")
+    if gate:
+        await journal.pass_gate(gate)
+    return ctx.resume_later(1, after=later) if later else "sent"

@@ -3,16 +3,30 @@
 from contextlib import contextmanager
 
 from tests.console.web import link
+from tests.support.fleet import request
 
 
 @contextmanager
-def waiting(fleet, admin, tenant, arguments=None, **fields):
+def waiting(fleet, admin, tenant, arguments=None, tool="pay", **fields):
     """A payment that waits for approval. Yields it and what the API says of it, and denies it if it still waits."""
-    call = fleet.send("pay", {"to": "supplier", "cents": 1200} | (arguments or {}), tenant=tenant, **fields)
+    usual = {"to": "supplier", "cents": 1200} if tool == "pay" else {"account": "A-17"}
+    call = fleet.send(tool, usual | (arguments or {}), tenant=tenant, **fields)
     assert fleet.reply(call, final=False)["error"] == "pending_approval"
     asked = admin.api("/approval", tenant=tenant, id=call.id).json
-    yield call, asked
-    assert admin.api("/decisions", decision(asked, approve=False)).status in (200, 409)
+    try:
+        yield call, asked
+    finally:
+        assert admin.api("/decisions", decision(asked, approve=False)).status in (200, 409)
+
+
+@contextmanager
+def queue_of(fleet, admin, tenant, cents):
+    """A payment that waits for each amount. Yields what the API says of them, oldest first."""
+    for call in fleet.send_all([request("pay", {"to": "supplier", "cents": n}, tenant=tenant) for n in cents]):
+        fleet.reply(call, final=False)
+    yield admin.api("/approvals", tenant=tenant, limit=200).json["items"]
+    for asked in admin.api("/approvals", tenant=tenant, limit=200).json["items"]:
+        admin.api("/decisions", decision(asked, approve=False))
 
 
 def decision(asked, **fields):
@@ -41,9 +55,9 @@ def exhausted(fleet, tenant):
 def letters(person, **filters):
     answer = person.get("/letters", **filters)
     assert answer.status == 200, answer.text
-    return [href.partition("=")[2] for href in answer.page.values("a", "href", "/letter?")]
+    return [href.partition("=")[2][:12] for href in answer.page.values("a", "href", "/letter?")]
 
 
 def actions(fleet, tenant):
     fleet.recorder.catch_up()
-    return [(e["action"], e["operator"]) for e in fleet.history.audit if e.get("action") and e["tenant"] == tenant]
+    return [(e["action"], e["operator"]) for e in fleet.history.audit if e.get("operator") and e["tenant"] == tenant]

@@ -13,9 +13,12 @@ from tests.support.waiting import PATIENCE
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
+needs_chromium = pytest.mark.skipif(
+    not (CHROMIUM or os.environ.get("TEST_NEEDS_CHROMIUM")), reason="needs chromium on PATH"
+)
 
 
-@pytest.mark.skipif(not (CHROMIUM or os.environ.get("TEST_NEEDS_CHROMIUM")), reason="needs chromium on PATH")
+@needs_chromium
 def test_sign_in_approve_a_payment_and_replay_a_dead_letter(served, console, tenant):
     assert CHROMIUM, "chromium is not on PATH"
     admin, dead, base = console.token("admin"), exhausted(served, tenant), f"http://{console.address}"
@@ -38,9 +41,10 @@ def test_sign_in_approve_a_payment_and_replay_a_dead_letter(served, console, ten
         page.get_by_label("Note").fill("Invoice checked")
         assert not served.journal.starts(payment.id)
         page.get_by_role("button", name="Approve and run").click()
-        page.get_by_role("heading", name="Approved").wait_for()
+        page.get_by_text("Approved: pay").wait_for()
         assert served.reply(payment)["content"] == {"paid_cents": 1200}
         served.audit(payment)
+        page.go_back()
         page.get_by_role("link", name="Follow this call").click()
         page.get_by_text("it succeeded").wait_for()
         assert f"by {admin.name}" in page.inner_text("main") and "Invoice checked" in page.inner_text("main")
@@ -53,7 +57,15 @@ def test_sign_in_approve_a_payment_and_replay_a_dead_letter(served, console, ten
         served.journal.wait("effect", dead.id)
 
         page.set_viewport_size({"width": 360, "height": 700})
-        for path in ("/", "/tools", "/letters?closed=1", link("/call", tenant=tenant, id=payment.id)):
+        for path in (
+            "/",
+            "/tools",
+            "/running",
+            "/holds",
+            "/activity",
+            "/letters?closed=1",
+            link("/call", tenant=tenant, id=payment.id),
+        ):
             page.goto(base + path)
             assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         page.get_by_role("button", name="Sign out").click()

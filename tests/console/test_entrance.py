@@ -8,8 +8,8 @@ import pytest
 
 from tests.console.web import Person, link, running
 from tests.support.fleet import TOOLFLEET
-from toolfleet.console import allowed_hosts
 from toolfleet.console.app import ROUTES
+from toolfleet.web.access import allowed_hosts
 
 VIEWER = {route for route in ROUTES if route[0] == "GET"}
 APPROVER = VIEWER | {("POST", "/approval"), ("POST", "/api/v1/decisions")}

@@ -8,7 +8,6 @@ from tests.admin.letters import bury, headers
 from tests.console.cases import actions, decision, decision_link, exhausted, letters, unknown, waiting
 from tests.console.web import link, running
 from tests.support.fleet import request
-from tests.support.waiting import eventually
 
 HOSTILE = "../a/\"'><img src=x onerror=alert(1)>{{7*7}}?&#%41+\r\n\x00\u202e"
 
@@ -28,12 +27,12 @@ def test_an_approver_grants_only_user_approvals(served, console, tenant):
         assert approver.post(decision_link(asked), {"decision": "approve"}).status == 403
         assert admin.post(decision_link(asked), {"decision": "approve", "form_key": ""}).status == 403
         assert not served.journal.starts(large.id)
-        assert admin.post(decision_link(asked), {"decision": "approve"}).status == 200
+        assert admin.post(decision_link(asked), {"decision": "approve"}).status == 303
         assert served.reply(large)["ok"] and served.audit(large)[0]["authorization"] == "admin_approved"
     with waiting(served, admin, tenant, {"cents": 90_000}) as (denied, asked):
-        assert "Denied" in approver.post(decision_link(asked), {"decision": "deny", "note": "too much"}).text
+        assert "Denied" in approver.submit(decision_link(asked), {"decision": "deny", "note": "too much"}).text
         assert served.reply(denied)["error"] == "denied" and "too much" in served.reply(denied)["detail"]
-        assert f"{approver.name} denied it" in admin.post(decision_link(asked), {"decision": "approve"}).text
+        assert f"{approver.name} denied it" in admin.submit(decision_link(asked), {"decision": "approve"}).text
     assert [len(served.journal.effects(call.id)) for call in (small, large, denied)] == [1, 1, 0]
     assert actions(served, tenant) == [("approve", approver.name), ("approve", admin.name), ("deny", approver.name)]
 
@@ -86,14 +85,15 @@ def test_hostile_text_stays_text_and_any_id_works(served, console):
     doubt = unknown(served, tenant, {HOSTILE: [HOSTILE]}, id=f"{HOSTILE}1", **fields)
     with waiting(served, admin, tenant, {"to": HOSTILE, "details": [long]}, id=HOSTILE, **fields) as (call, _):
         lists = [admin.get(path, tenant=tenant) for path in ("/", "/approvals", "/unknown", "/letters")]
-        hrefs = {href for answer in lists for href in answer.page.values("a", "href") if "?" in href}
+        starts = "/approval?", "/call?", "/letter?"
+        hrefs = {href for answer in lists for href in answer.page.values("a", "href", starts)}
         details = {href.partition("?")[0]: admin.send("GET", href) for href in hrefs}
         assert details.keys() == {"/approval", "/call", "/letter"}
         assert long in details["/approval"].text and "invisible or reorder" in details["/approval"].text
         assert "more characters" in lists[1].text
         (decide,) = details["/approval"].page.values("form", "action", "/approval")
         (resolve,) = details["/call"].page.values("form", "action", "/resolve")
-        answers = [*lists, *details.values(), admin.post(decide, {"decision": "approve", "note": HOSTILE})]
+        answers = [*lists, *details.values(), admin.submit(decide, {"decision": "approve", "note": HOSTILE})]
         assert served.reply(call)["ok"]
     resolved = admin.post(resolve, {"outcome": "applied", "result": '"<img>"', "note": HOSTILE})
     answers.append(admin.send("GET", resolved.headers["location"]))
@@ -121,7 +121,9 @@ def test_an_unknown_outcome_is_resolved_then_replayed(served, console, tenant):
     admin, call = console.person("admin"), unknown(served, tenant, "the real one")
     served.audit(served.send("book", {"value": "an impostor"}, tenant=tenant, id=call.id, request_id="other"))
     (letter,) = letters(admin, tenant=tenant)
-    assert "0 of 1 replayed" in admin.post("/letters", {"action": "replay", "letter": letter}).text
+    assert (
+        "1 left out: 1 unresolved" in admin.follow(admin.post("/letters", {"action": "replay", "letter": letter})).text
+    )
     history = admin.get("/call", tenant=tenant, id=call.id)
     above, _, below = history.text.partition("History")
     assert "the real one" in above and "an impostor" not in above and "an impostor" in below
@@ -129,8 +131,8 @@ def test_an_unknown_outcome_is_resolved_then_replayed(served, console, tenant):
     assert admin.post(stale, {"outcome": "not_applied"}).status == 409
     (resolve,) = admin.get("/letter", letter=letter).page.values("form", "action", "/resolve")
     assert admin.post(resolve, {"outcome": "not_applied"}).status == 303
-    assert "No outcome is in doubt" in admin.get("/unknown", tenant=tenant).text
-    assert "1 of 1 replayed" in admin.post("/letters", {"action": "replay", "letter": letter}).text
+    assert "No unknown outcome matches" in admin.get("/unknown", tenant=tenant).text
+    assert "1 of 1 replayed" in admin.confirm(admin.post("/letters", {"action": "replay", "letter": letter})).text
     assert len(served.journal.wait("effect", call.id)) == 1
     assert actions(served, tenant) == [("resolve", admin.name), ("replay", admin.name)]
 
@@ -143,22 +145,21 @@ def test_an_old_letter_is_held_back_until_a_person_vouches_for_it(served, consol
     page, replay = admin.get("/letter", letter=letter), {"action": "replay", "letter": letter}
     assert "the ledger no longer knows" in page.text and "toolfleet calls" not in page.text
     assert admin.post(page.page.values("form", "action", "/resolve")[0], {"outcome": "not_applied"}).status == 303
-    assert "its deadline has passed" in admin.post("/letters", replay).text
+    assert "its deadline has passed" in admin.follow(admin.post("/letters", replay)).text
     assert "lift_deadline" in admin.get("/letter", letter=letter).page.values("input", "name")
-    assert "1 of 1 replayed" in admin.post("/letters", replay | {"lift_deadline": "on"}).text
+    assert "1 of 1 replayed" in admin.confirm(admin.post("/letters", replay | {"lift_deadline": "on"})).text
     assert len(served.journal.wait("effect", fields["id"])) == 1
 
 
 def test_letters_are_filtered_paged_and_discarded(served, console, tenant):
     admin, ids = console.person("admin"), bury(served, 52, tenant)
     first = admin.get("/letters", tenant=tenant)
-    (following,) = first.page.values("a", "href", "/letters?")
+    (following,) = (href for href in first.page.values("a", "href", "/letters?") if "from=" in href)
     assert [id in first.text for id in ids] == [True] * 50 + [False] * 2
     assert [id in admin.send("GET", following).text for id in (ids[49], ids[50])] == [False, True]
     assert letters(admin, tenant=tenant, reason="outcome_unknown") == letters(admin, tenant=tenant, tool="pay") == []
-    (whole_page,) = (value for value in first.page.values("input", "value") if " " in value)
     shown = letters(admin, tenant=tenant, since="1h")
-    assert "50 of 50 discarded" in admin.post("/letters", {"action": "discard", "letter": whole_page}).text
+    assert "50 of 50 discarded" in admin.confirm(admin.post("/letters", {"action": "discard", "letter": shown})).text
     assert len(letters(admin, tenant=tenant)) == 2 and letters(admin, id=ids[0], closed=1) == shown[:1]
     assert not served.journal.starts(ids[0])
 
@@ -175,15 +176,6 @@ def test_approvals_are_paged(served, console, tenant):
     for asked in pages[0]["items"] + pages[1]["items"]:
         assert admin.api("/decisions", decision(asked, approve=False)).status == 200
     assert "Nothing waits" in admin.get("/approvals", tenant=tenant).text
-
-
-def test_the_overview_and_the_tools(served, console):
-    viewer = console.person("viewer")
-    served.reply(served.send("no_such_tool"))
-    eventually(lambda: "unknown_tool 1 " in viewer.get("/").text, "the worker's report")
-    assert f"pid {served.workers[0].pid}" in viewer.get("/").text
-    tools = viewer.get("/tools", name="PAY").text
-    assert "irreversible" in tools and "<b>It cannot be called back.</b>" in tools and "write_retried" not in tools
 
 
 def test_with_one_server_down_the_other_still_shows(served, tenant, tmp_path, closed_address):

@@ -51,7 +51,7 @@ def test_a_file_reads_the_same_however_it_is_saved(saved):
         ('["acme", "東京"]', '"acme"', "tenants must be a list"),
         ("Дежурный", "", "token number 1: name is empty"),
         ("approver", "root", "role must be 'viewer', 'approver', 'admin' or 'caller'"),
-        ("approver", "caller", "a caller needs exactly one tenant"),
+        ('"approver"\ntenants = ["acme", "東京"]', '"caller"', "a caller needs at least one tenant"),
         (HASH, 'hash = "tf_secret"', "hash is not one that"),
         (HASH, "", "hash is missing"),
         (HASH, f"{HASH}\nallow_writes = true", "only a caller"),
@@ -59,6 +59,10 @@ def test_a_file_reads_the_same_however_it_is_saved(saved):
         ("[[tokens]]", "[tokens]", "starts with a line"),
         ("[[tokens]]", "[[token]]", "'token' is out of place"),
         ('"approver"', "approver", "not valid TOML.*line 4"),
+        ("role =", "role\xa0=", r"line 4.*U\+00A0 \(no-break space\); replace it with an ordinary space"),
+        ("role =", "\u200brole =", "line 4.*zero width space"),
+        ('"approver"', "\u201capprover\u201d", "line 4.*curly quotes"),
+        ("\n", "\r", "line endings"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(old, new, cause):

@@ -11,12 +11,13 @@ from html.parser import HTMLParser
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, eventually
 from toolfleet.admin import Connections
 from toolfleet.admin.tokens import Tokens, add_token, make_token
-from toolfleet.console import allowed_hosts, console_app
+from toolfleet.console import console_app
 from toolfleet.settings import Settings
 from toolfleet.telemetry.http import serving
+from toolfleet.web.access import allowed_hosts
 
 APP = "tests.console.app:tools"
 
@@ -74,6 +75,20 @@ class Person:
     def post(self, target, fields, **headers):
         return self.send("POST", target, urlencode({"form_key": self.form_key} | fields, doseq=True), **headers)
 
+    def follow(self, answer):
+        """The page that a form leads to, once it has stopped reloading for a count or a run."""
+        assert answer.status == 303, answer.text
+
+        def at_rest():
+            page = self.send("GET", answer.headers["location"])
+            return "stop" not in page.page.values("button", "value") and page
+
+        return eventually(at_rest, "the action to come to rest")
+
+    def confirm(self, answer, **fields):
+        (action,) = self.follow(answer).page.values("form", "action", "/action")
+        return self.follow(self.post(action, {"action": "start"} | fields))
+
     def api(self, path, body=None, **query):
         method, text = (
             ("GET", None) if body is None else ("POST", body if isinstance(body, bytes) else json.dumps(body))
@@ -81,6 +96,12 @@ class Person:
         return self.send(
             method, link(f"/api/v1{path}", **query), text, authorization=f"Bearer {self.secret}", cookie=""
         )
+
+    def submit(self, target, fields=None, **headers):
+        """Post a form, and get the page that it leads to."""
+        answer = self.post(target, fields or {}, **headers)
+        assert answer.status == 303, answer.text
+        return self.send("GET", answer.headers["location"])
 
     def sign_in(self):
         self.cookie = self.post("/sign-in", {"token": self.secret}).headers["set-cookie"].partition(";")[0]

@@ -13,7 +13,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "wire-format.md").read_text()
 def test_every_field_code_and_header_is_named():
     names = {name for model in MODELS.values() if model is not Cancel for name in model.model_fields}
     names |= {*get_args(ErrorCode), *get_args(deadletter.Reason)}
-    names |= {value for name, value in vars(deadletter).items() if name.isupper() and name != "PREFIX"}
+    names |= {value for name, value in vars(deadletter).items() if name.isupper()}
     assert {name for name in names if f"`{name}`" not in PAGE} == set()
 
 

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "helm/toolfleet"
 EVERYTHING = Path(__file__).with_name("everything.yaml")
 LEAST = {"image": "shop:1", "settings": {"kafka": "kafka:9092", "redis": "redis://redis:6379/0"}}
+BILLING = {"name": "billing", "image": "billing:7", "app": "billing:tools", "keda": {"minReplicas": 0}}
 SERIES = {"namespace": "agents", "job": "shop-toolfleet-workers"}
 RULES = yaml.safe_load((FOLDER / "files/alerts.yaml").read_text())["groups"][0]["rules"]
 

@@ -31,6 +31,7 @@ workers:
 topics: {partitions: 4, replication: 1, replies: [web]}
 console: {enabled: true, tokensSecret: tokens, allowHosts: [console.example.com]}
 mcp: {enabled: true, tokensSecret: tokens, allowHosts: [mcp.example.com]}
+gateway: {enabled: true, tokensSecret: tokens, allowHosts: [tools.example.com]}
 serviceMonitor: {enabled: true, labels: {release: monitoring}}
 alerts: {enabled: true, labels: {release: monitoring}, runbookUrl: "https://example.com/runbook.md"}
 dashboard: {enabled: true, annotations: {grafana_folder: Agents}}
@@ -38,5 +39,6 @@ networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
   mcpFrom: [{podSelector: {}}]
+  gatewayFrom: [{podSelector: {}}]
   egress: [{ports: [{port: 9092}, {port: 6379}]}]
 keda: {enabled: true, prometheusUrl: "http://prometheus:9090", authentication: prometheus, authModes: bearer}

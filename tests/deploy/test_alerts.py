@@ -8,6 +8,9 @@ from tests.deploy.chart import FOLDER, RULES, SERIES
 
 OK, FAILED = 'calls_total{tool="pay",outcome="ok"}', 'calls_total{tool="pay",outcome="failed"}'
 LETTERS, STARTS = 'dead_letters_total{reason="exception"}', "queue_wait_seconds_count"
+HELD = 'calls_held{tool="pay",reason="breaker"}'
+QUEUED, SERVING = 'pool_backlog_calls{pool="billing"}', 'pool_workers{pool="billing"}'
+PUTS = 'store_operations_total{operation="put",outcome="unavailable"}'
 BLIP = "1x38 0 0"
 ONE = {"instance": "a"}
 
@@ -25,14 +28,36 @@ def twice(name, first, second):
 # For each alert: series that fire it, what its summary then holds, its own labels, and series that come close.
 CASES = {
     "NoWorkers": ({"kafka_up": "1x30 stale"}, "No worker", {}, [{"kafka_up": "1x38 stale"}, {"kafka_up": "0x40"}]),
+    "PoolDown": (
+        {QUEUED: "0x30 9x10", SERVING: "2x20 0x20"},
+        "billing has no worker. Calls that wait for it: 9",
+        {"pool": "billing"},
+        [{QUEUED: "9x40", SERVING: "1x40"}, {QUEUED: "0x40", SERVING: "0x40"}, {QUEUED: "0x37 9x3", SERVING: "0x40"}],
+    ),
     "KafkaDown": (twice("kafka_up", "1x40", "1x30 0x10"), "Kafka: 1.", {}, [{"kafka_up": BLIP}]),
     "RedisDown": (twice("redis_up", "0x40", "1x30 0x10"), "Redis: 2.", {}, [{"redis_up": BLIP}]),
-    "LedgerLost": ({"ledger_losses_total": "0x38 1 1"}, "twice", {}, [{"ledger_losses_total": "0 0 1x38"}]),
+    "LedgerLost": ({"ledger_losses_total": "0x38 1 1"}, "repaired", {}, [{"ledger_losses_total": "0 0 1x38"}]),
+    "LedgerRepairing": (
+        {"ledger_repairing": "0x30 1x10", "ledger_repair_entries_left": "0x30 900x10"},
+        "left: 900",
+        {},
+        [{"ledger_repairing": "0x39 1", "ledger_repair_entries_left": "0x39 900"}],
+    ),
+    "ReplicaMissing": (
+        {"ledger_replicas_missing": "1x40"},
+        "without: 1",
+        {},
+        [{"ledger_replicas_missing": "0x35 1x5"}],
+    ),
     "Stalled": (
         {"backlog_calls": "7x40", STARTS: "0+5x20 100x20"},
         "None of 7",
         {},
-        [{"backlog_calls": "7x40", STARTS: "0+5x40"}, {"backlog_calls": "0x40", STARTS: "9x40"}],
+        [
+            {"backlog_calls": "7x40", STARTS: "0+5x40"},
+            {"backlog_calls": "0x40", STARTS: "9x40"},
+            {"backlog_calls": "7x40", STARTS: "9x40", HELD: "0x35 500x5"},
+        ],
     ),
     "SlowToStart": (waits(90), "over 45s", {}, [waits(96)]),
     "ToolFailing": (
@@ -53,7 +78,25 @@ CASES = {
         {},
         [twice("oldest_pending_approval_seconds", "3000x40", "3000x40")],
     ),
+    "ToolHeld": (
+        {HELD: "0x20 3x20"},
+        "pay are held, with the reason breaker",
+        {"tool": "pay", "reason": "breaker"},
+        [{HELD: "0x35 3x5"}, {HELD: "0x40"}],
+    ),
     "DeadLetters": ({LETTERS: "0x35 1x5"}, "exception", {"reason": "exception"}, [{LETTERS: "0x10 4x30"}]),
+    "UnreadableEntries": (
+        {"unreadable_entries_total": "0x10 0+240x30"},
+        "cannot read",
+        {},
+        [{"unreadable_entries_total": "0x30 0+240x10"}, {"unreadable_entries_total": "0x10 50x30"}],
+    ),
+    "StoreFailing": (
+        {PUTS: "0x20 0+3x20"},
+        "as unavailable",
+        {"outcome": "unavailable"},
+        [{PUTS: "0x20 4x20"}, {PUTS.replace("unavailable", "not_found"): "0+3x40"}],
+    ),
     "CallRunningLong": (
         {"oldest_running_call_seconds": "0+60x40"},
         "40m 0s on a",

@@ -26,7 +26,7 @@ def test_lint(chart, values, files):
 
 def test_the_chart_keeps_up_with_the_product():
     schema = json.loads((FOLDER / "values.schema.json").read_text())
-    the_charts_own = {"http", "policy", "reload"}
+    the_charts_own = {"http", "policy", "pool", "pool_build", "reload"}
     assert set(schema["definitions"]["setting"]["enum"]) == set(Settings.model_fields) - the_charts_own
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((FOLDER / "Chart.yaml").read_text())["appVersion"] == version
@@ -40,12 +40,23 @@ def test_by_default_there_are_only_workers_and_their_topics(chart):
     assert grace == Settings().drain_seconds + 20
 
 
+def test_with_a_store_pods_have_room_for_files(chart):
+    def sizes(**values):
+        found = pods(chart.render(LEAST | values, files=()))
+        return {part: pod["spec"]["volumes"][0]["emptyDir"]["sizeLimit"] for part, pod in found.items()}
+
+    settings = LEAST["settings"] | {"store": "s3://bucket/shop", "max_file_bytes": 100 << 20, "processes": 2}
+    assert sizes() == {"workers": "256Mi", "topics": "256Mi"}
+    assert sizes(settings=settings) == {"workers": "3456Mi", "topics": "256Mi"}
+    assert sizes(settings=settings, tmpSizeLimit="1Gi")["workers"] == "1Gi"
+
+
 def test_the_grace_period_follows_the_drain(everything):
     assert pods(everything)["workers"]["spec"]["terminationGracePeriodSeconds"] == 81
 
 
 def test_every_pod_is_confined(everything):
-    assert set(pods(everything)) == {"workers", "topics", "console", "mcp"}
+    assert set(pods(everything)) == {"workers", "topics", "console", "mcp", "gateway"}
     for pod in pods(everything).values():
         assert pod["spec"]["enableServiceLinks"] is pod["spec"]["automountServiceAccountToken"] is False
         assert pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
@@ -60,6 +71,7 @@ def test_a_pod_gets_only_the_secrets_that_it_uses(chart):
         "workers": {"some", "servers", "hooks", "tools"},
         "console": {"some", "servers"},
         "mcp": {"some"},
+        "gateway": {"some"},
         "topics": {"admin"},
     }
     assert variables(rendered["topics"])["TOOLFLEET_KAFKA_USERNAME"] == "admin"
@@ -95,6 +107,14 @@ def test_no_peers_means_nobody(everything):
     assert everything["NetworkPolicy", "mcp"]["spec"]["ingress"][0]["from"] == [{"podSelector": {}}]
 
 
+def test_the_gateway_has_replicas_that_its_callers_and_prometheus_reach(everything):
+    assert everything["Deployment", "gateway"]["spec"]["replicas"] == 2
+    (workers,), (gateway,) = (everything["NetworkPolicy", name]["spec"]["ingress"] for name in ("workers", "gateway"))
+    assert gateway["from"] == [{"podSelector": {}}, *workers["from"]]
+    monitor, service = everything["ServiceMonitor", "gateway"], everything["Service", "gateway"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+
+
 def test_an_alert_can_be_changed_or_left_out(chart):
     backlog = {"threshold": 2_000_000, "for": "1h", "labels": {"severity": "critical"}}
     overrides = {"ToolfleetBacklog": backlog, "ToolfleetRebalancing": {"enabled": False}}
@@ -119,6 +139,7 @@ REFUSED = [
     ({"policy": {"text": "#", "existingConfigMap": "policy"}}, "keep one"),
     ({"workers": {"replicas": 7}, "settings": {"processes": 2}}, "7 pods of 2 processes are more workers than the 12"),
     ({"console": {"enabled": True}}, "set console.tokensSecret"),
+    ({"gateway": {"enabled": True}}, "set gateway.tokensSecret"),
     ({"mcp": {"enabled": True}}, "set mcp.tokensSecret"),
     ({"keda": {"enabled": True}}, "set keda.prometheusUrl"),
     ({"keda": {"minReplicas": 0}}, "/keda/minReplicas"),
@@ -126,6 +147,11 @@ REFUSED = [
     ({"keda": {"enabled": True, "maxReplicas": 1}}, "above keda.maxReplicas"),
     ({"alerts": {"enabled": True, "overrides": {"Backlog": {}}}}, "no alert named Backlog"),
     ({"alerts": {"enabled": True, "overrides": {"ToolfleetNoWorkers": {"threshold": 1}}}}, "has no threshold"),
+    ({"pools": [{"name": "a"}, {"name": "a"}]}, "pools has a twice"),
+    ({"pools": [{"name": "default"}]}, "/pools/0/name"),
+    ({"pools": [{"name": "a" * 30}], "fullnameOverride": "b" * 30}, "over 63 characters"),
+    ({"workers": {"enabled": False}}, "there are no pools"),
+    ({"workers": {"enabled": False}, "pools": [{"name": "a"}], "keda": {"enabled": True}}, "keda.defaultPoolSeries"),
     ({"networkPolicy": {"enabled": True}, "serviceMonitor": {"enabled": True}}, "keep Prometheus out"),
 ]
 

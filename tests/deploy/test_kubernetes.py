@@ -5,7 +5,7 @@ The three custom kinds get definitions of our own that accept any spec, so only 
 
 import json
 
-from tests.deploy.chart import EVERYTHING, LEAST, pods
+from tests.deploy.chart import BILLING, EVERYTHING, LEAST, pods
 from tests.deploy.servers import ApiServer, Etcd
 from tests.support.waiting import eventually
 
@@ -32,7 +32,7 @@ def define(server, kind, api):
 
 
 def test_the_api_server_accepts_every_manifest(chart, need, tmp_path):
-    everything = chart.render()
+    everything = chart.render({"pools": [BILLING]})
     manifests = [*everything.values(), *chart.render(LEAST | {"fullnameOverride": "a" * 70}, files=()).values()]
     etcd = Etcd(need("etcd"), tmp_path / "etcd")
     with etcd, ApiServer(need("kube-apiserver"), tmp_path / "api", etcd) as server:

@@ -16,10 +16,24 @@ DEPLOYING, MONITORING, RUNBOOK = ((ROOT / f"docs/{n}.md").read_text() for n in (
 
 def test_the_table_of_metrics_is_the_codes():
     worker = metrics.Metrics(["acme"])
+    worker.waited(0, "high")
     worker.calls("", ""), worker.tenant_calls("", ""), worker.retries(""), worker.duration.observe(0, "")
+    worker.updates(""), worker.output_drops(""), worker.waits("", "")
+    worker.credentials("", ""), worker.credential_wait.observe(0, "")
+    worker.holds.read = worker.held.read = lambda: {("", ""): 0}
+    worker.forwarded(""), worker.used_store("", "", 1)
+    for gauge in (worker.pool_workers, worker.pool_backlog, worker.pool_running):
+        gauge.read = lambda: {("",): 0}
+    worker.pool_info.read = lambda: {("", ""): 1}
+    gateway = metrics.GatewayMetrics()
+    gateway.requests("", ""), gateway.duration.observe(0, "")
     declared = {
         family.name + "_total" * (family.type == "counter"): (family.type, set(family.samples[0].labels) - {"le"})
-        for family in [*worker.registry.collect(), *metrics.SupervisorMetrics().restarts.collect()]
+        for family in [
+            *worker.registry.collect(),
+            *gateway.registry.collect(),
+            *metrics.SupervisorMetrics().restarts.collect(),
+        ]
     }
     rows = re.findall(r"^\| `(toolfleet_\w+)` \| (\w+) \|(.*?)\|", MONITORING, re.M)
     assert {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows} == declared
@@ -30,7 +44,7 @@ def test_figures_of_the_whole_fleet_are_never_added_up():
     queries = "".join(path.read_text() for path in (FOLDER / "files").iterdir())
     for name in names:
         assert queries.count(name) == len(re.findall(rf"max(?: by \(.*?\) )?\({name}", queries)) > 0
-    assert len(names) == 3
+    assert len(names) == 5
 
 
 def test_the_runbook_has_a_section_for_each_alert():

@@ -33,7 +33,7 @@ def test_the_pods_make_a_working_fleet(chart, fleet, tmp_path):
         topics = fleet.admin.list_topics(timeout=30).topics
         assert len(topics[f"{namespace}.calls"].partitions) == 4 and f"{namespace}.replies.web" in topics
 
-        worker, console, mcp = servers = [start(component) for component in ("workers", "console", "mcp")]
+        worker, console, mcp, gateway = servers = [start(name) for name in ("workers", "console", "mcp", "gateway")]
         for pod in servers:
             pod.pass_probes()
         assert worker.variables["TOOLFLEET_WEBHOOK_URL"].endswith("/$(HOME)")
@@ -54,6 +54,11 @@ def test_the_pods_make_a_working_fleet(chart, fleet, tmp_path):
         status, page = mcp.request("/mcp", "mcp.example.com", hello, Authorization=f"Bearer {caller}", **headers)
         assert status == 200 and "serverInfo" in page
 
+        call = json.dumps({"id": "listing", "tool": "toolfleet_tools"})
+        status, page = gateway.request("/v1/calls", "tools.example.com", call, Authorization=f"Bearer {caller}")
+        assert status == 200 and json.loads(page)["ok"]
+        assert "toolfleet_gateway_kafka_up 1" in gateway.request(scraped)[1]
+
         for pod in servers:
             pod.terminate()
-        assert [pod.wait_exit() for pod in servers] == [0, 0, 0]
+        assert [pod.wait_exit() for pod in servers] == [0, 0, 0, 0]

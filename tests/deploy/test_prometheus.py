@@ -28,8 +28,11 @@ def test_every_query_finds_data(chart, need, make_fleet, tmp_path):
     (tmp_path / "policy.toml").write_text(POLICY)
 
     # Two worker processes behind one address, so that a figure of the whole fleet is reported twice.
-    fleet = make_fleet(policy=tmp_path / "policy.toml", concurrency=4, metric_tenants="acme")
-    supervisor = fleet.start_worker(processes=2, wait=False)
+    store = (tmp_path / "store").as_uri()
+    fleet = make_fleet(policy=tmp_path / "policy.toml", concurrency=4, metric_tenants="acme", store=store)
+    fleet.create_pool("search")
+    fleet.start_worker("tests.pools.apps:search", pool="search", wait=False)
+    supervisor = fleet.start_worker("tests.languages.app:tools", processes=2, wait=False)
     target = {"targets": [supervisor.wait_log("supervising")["http"]], "labels": {"namespace": SERIES["namespace"]}}
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -44,7 +47,11 @@ def test_every_query_finds_data(chart, need, make_fleet, tmp_path):
         supervisor.wait_log("ready", 2)
         shows("Workers", 2)  # before the dead letter, so that its counter is seen to rise
         waiting = fleet.send("wire")
-        fleet.expect_unanswered(waiting.id)
+        assert fleet.cli("tools", "pause", "upsert").returncode == 0
+        eventually(lambda: len(prometheus.values("toolfleet_holds")) == 2, "both workers to know of the pause")
+        fleet.expect_unanswered(waiting.id, fleet.send("upsert").id)
+        fleet.journal.open("published")
+        fleet.send("publish", {"needs": "time", "gate": "published"})
         fleet.reply(fleet.send("write", {"fail": "backend"}))
         for title, value in {"Kafka": 1, "Redis": 1, "Unknown outcomes": 1, "Approvals": 1}.items():
             shows(title, value)
@@ -53,6 +60,7 @@ def test_every_query_finds_data(chart, need, make_fleet, tmp_path):
             scripts = [("read", {}), ("write", {}), ("read", {"fail": "other"})]
             scripts += [("read_retried", {"fail": "unreachable", "fail_times": 1})]
             fleet.send_all([request(tool, script) for tool, script in scripts * 10])
+            fleet.send("read", priority="high")
             fleet.settle()
             empty[:] = [query for query in empty if not prometheus.values(query)]
             return not empty

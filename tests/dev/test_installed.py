@@ -1,7 +1,8 @@
-"""The built wheel, installed with the dev extra in an environment that cannot see the checkout."""
+"""The built wheel, installed in an environment that cannot see the checkout."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from scripts.stack import free_port
 
 @pytest.mark.external
 @pytest.mark.timeout(400)
-def test_dev_and_call_work_from_a_wheel(pytestconfig, tmp_path):
+def test_dev_a_call_and_the_example_work_from_a_wheel(pytestconfig, tmp_path):
     root, programs = pytestconfig.rootpath, tmp_path / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=root, check=True)
     (wheel,) = tmp_path.glob("*.whl")
@@ -21,9 +22,8 @@ def test_dev_and_call_work_from_a_wheel(pytestconfig, tmp_path):
     locked = (root / "requirements/demo.txt").read_text().splitlines()
     (tmp_path / "versions.txt").write_text("\n".join(line.rstrip("\\") for line in locked if "==" in line))
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
-    subprocess.run(
-        [*pip, "install", "-q", "--no-compile", "-c", "versions.txt", f"{wheel}[dev]"], cwd=tmp_path, check=True
-    )
+    install = [*pip, "install", "-q", "--no-compile", "-c", "versions.txt"]
+    subprocess.run([*install, f"{wheel}[dev]"], cwd=tmp_path, check=True)
 
     # Ports of its own, so that the call never reaches a developer's servers on the usual ones.
     environment = {
@@ -49,3 +49,9 @@ def test_dev_and_call_work_from_a_wheel(pytestconfig, tmp_path):
             assert dev.returncode == 0
         finally:
             dev.kill()
+
+    # Only now, so that the part above shows that the dev extra is enough by itself.
+    subprocess.run([*install, f"{wheel}[dev,openai]"], cwd=tmp_path, check=True)
+    shutil.copytree(root / "examples", tmp_path / "examples")
+    demo = subprocess.run([programs / "python", "-m", "examples.demo"], check=True, timeout=150, **outside)
+    assert "refunds [('A-1001', 24900), ('A-1002', 500)]" in demo.stdout

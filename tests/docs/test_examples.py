@@ -46,18 +46,47 @@ def test_the_clients_examples(fleet, monkeypatch):
     assert run("\n".join(blocks("docs/client.md"))).replies[0].content["refunded_cents"] == 500
 
 
+def test_the_example_of_files_prints_what_it_says(start_fleet):
+    app, caller = blocks("docs/files.md")
+    printed = []
+    run(caller, client=start_fleet(run(app).tools), print=lambda *words: printed.append(" ".join(map(str, words))))
+    assert printed == blocks("docs/files.md", "text")[0].splitlines()
+
+
+async def test_the_example_of_a_retry_after():
+    (code,) = blocks("docs/holds.md")
+    reply = await testing.run(run(code).tools, "post", {"text": "hi"}, allow_writes=True, approved=True)
+    assert (reply.content, reply.attempts) == ("posted", 2)
+
+
+async def test_the_examples_of_credentials():
+    async def get(tenant, user):
+        return "token-of-ann" if user == "ann" else None
+
+    async def open_issue(title, token):
+        return {"title": title, "signed_in": token == "token-of-ann"}
+
+    own, mounted, _ = blocks("docs/credentials.md")
+    app = run(own, vault=SimpleNamespace(get=get), github=SimpleNamespace(open_issue=open_issue))
+    options = {"allow_writes": True, "approved": True}
+    ann, bo = [await testing.run(app.tools, "open_issue", {"title": "t"}, user_id=u, **options) for u in ("ann", "bo")]
+    assert ann.content == {"title": "t", "signed_in": True}
+    assert (bo.error, bo.auth_url) == ("auth_required", "https://example.com/connect/github")
+    run(mounted, tools=app.tools, service_token="s")  # it connects only when a worker starts
+
+
 async def test_the_limits_examples():
     (quotas,) = blocks("docs/limits.md", "toml")
     quota = parse_policy(quotas.encode()).quota("acme")
     assert (quota.weight, quota.rate, quota.concurrency, quota.over_limit) == (3, 50, 200, "refuse")
     tools = run(*blocks("docs/limits.md")).tools
     arguments = {"source": "a", "target": "b", "cents": 1}
-    assert tools.find("transfer").exclusion_keys(arguments) == ["a", "b"]
+    assert tools.registry.candidates("transfer")[0].exclusion_keys(arguments) == ["a", "b"]
     assert (await testing.run(tools, "transfer", arguments, allow_writes=True)).ok
 
 
 async def test_the_secrets_example():
-    tools = run(*blocks("docs/audit.md")).tools
+    tools = run(blocks("docs/credentials.md")[-1]).tools
     arguments = {"user": "u", "password": "p", "card": {"holder": "h", "number": "4242"}, "code": "123"}
     assert (await testing.run(tools, "save_card", arguments, allow_writes=True)).content == "saved"
 

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-from scripts.stack import Kafka, free_port
+from scripts.stack import Kafka, Proxy, free_port
 from tests.faults.common import (
     APP,
     KINDS,
+    again,
     outcomes,
     run_until,
     serves_every_partition,
@@ -16,7 +17,6 @@ from tests.faults.common import (
     visitor,
     wait_idle,
 )
-from tests.faults.proxy import Proxy
 from tests.support.waiting import eventually
 
 # A request's header: the API key, its version and number, and the client id. One read may hold several requests.
@@ -107,6 +107,23 @@ def test_sigterm_without_kafka_exits_and_the_next_worker_sends_the_recorded_resu
     fleet.wait_committed(write)
     assert fleet.reply(write)["content"]["pid"] == leaver.pid
     assert starts(fleet, [write]) == [1]
+
+
+def test_a_worker_that_is_cut_off_leaves_a_repair_to_the_others(make_fleet, servers, own_redis, request):
+    broker, network = servers
+    fleet = make_fleet(kafka=broker.bootstrap, redis_url=own_redis.url, lease_seconds=2)
+    fleet.expect_error("Redis has lost data")
+    cut_off = fleet.start_worker(APP, kafka=network.address)
+    fleet.wait_committed(done := fleet.send("write"))
+    network.cut()
+    request.addfinalizer(network.mend)
+    fleet.redis.flushall()
+    cut_off.wait_log("the repair of the ledger was interrupted")
+
+    assert fleet.start_worker(APP).wait_log("the ledger is repaired")["shards"] == 64
+    assert outcomes(fleet, [again(fleet, done), fleet.send("write")]) == ["ok"] * 2
+    assert starts(fleet, [done]) == [1]
+    cut_off.kill()
 
 
 def test_commits_that_fail_through_a_rebalance_do_not_stop_consumption(fleet, servers):

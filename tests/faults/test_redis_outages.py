@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
+from scripts.stack import Proxy
 from tests.faults.common import APP, UNKNOWN, again, in_seconds, outcomes, run_until, starts, unanswered, wait_idle
-from tests.faults.proxy import Proxy
 
 
 @pytest.fixture

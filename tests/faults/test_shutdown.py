@@ -104,3 +104,21 @@ def test_a_long_drain_hands_the_partitions_over_and_keeps_the_leases(make_fleet,
     fleet.wait_committed(long[-1])
     wait_idle(heir)
     assert starts(fleet, long) == [1, 1]
+
+
+def test_a_worker_exits_although_one_of_its_loops_swallows_a_cancellation(fleet):
+    (fleet.folder / "deaf.py").write_text(
+        "import asyncio, contextlib\n"
+        "from tests.faults.app import tools\n"
+        "from toolfleet.worker import worker\n"
+        "async def run(self):\n"
+        "    with contextlib.suppress(asyncio.CancelledError):\n"
+        "        await asyncio.Event().wait()\n"
+        "    print('swallowed', flush=True)\n"
+        "    await asyncio.Event().wait()\n"
+        "worker.LoopWatchdog.run, worker._CLEAN_UP_SECONDS = run, 1\n"
+    )
+    worker = fleet.start_worker("deaf:tools")
+
+    assert worker.stop() == 0
+    assert "swallowed" in worker.tail() and worker.logs("stopped")

@@ -14,7 +14,7 @@ from toolfleet_contracts.identity import call_key, fingerprint
 
 ENTRIES = {
     "a later version": lambda entry: json.dumps(entry | {"v": 2}),
-    "a later state": lambda entry: json.dumps(entry | {"s": "waiting"}),
+    "a later state": lambda entry: json.dumps(entry | {"s": "hibernating"}),
     "not JSON": lambda entry: "{",
 }
 
@@ -55,7 +55,7 @@ BUGS = {
     "in the ledger's task": """
 from toolfleet.ledger.store import Store
 run = Store._run
-Store._run = lambda self, keys, ops: 1 / 0 if b'"claim"' in b"".join(ops) else run(self, keys, ops)
+Store._run = lambda self, keys, ops, *rest: 1 / 0 if b'"claim"' in b"".join(ops) else run(self, keys, ops, *rest)
 """,
     "in a callback": """
 from toolfleet.ledger.limits import Permits

@@ -10,7 +10,6 @@ from pydantic import AfterValidator
 from tests.support.app import add_scripted, tools
 from toolfleet.ledger.calls import Ledger
 from toolfleet.tools.run.runner import Runner
-from toolfleet.worker.call import ledger_claim
 
 seen = ContextVar("seen", default=())
 
@@ -41,14 +40,14 @@ add_scripted(tools, "keyless", "guarded", exclusive=give_up)
 def faulty(function, id, id_of):
     """Stands for a bug of the worker's own, which only one call meets."""
 
-    def call(*arguments):
+    def call(*arguments, **options):
         if id_of(*arguments).startswith(id):
             raise RuntimeError("a bug")
-        return function(*arguments)
+        return function(*arguments, **options)
 
     return call
 
 
-ledger_claim.fingerprint_of = faulty(ledger_claim.fingerprint_of, "bad-ticket", lambda request, _: request.id)
+Ledger.ticket = faulty(Ledger.ticket, "bad-ticket", lambda _, request, *rest: request.id)
 Runner.start = faulty(Runner.start, "bad-start", lambda _, tool, checked, ctx, *rest: ctx.id)
 Ledger.record = faulty(Ledger.record, "bad-record", lambda _, ticket, *rest: ticket.identity[3])

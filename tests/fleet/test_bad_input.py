@@ -195,10 +195,18 @@ def test_a_reply_topic_works_as_soon_as_it_is_created(served):
         assert (reply["ok"], reply.topic, reply.partition) == (True, topic, partition)
 
 
-def test_a_reply_that_its_topic_refuses_is_a_dead_letter(served):
-    call = served.send("write", {"size": 5000}, reply_to=served.create_topic("replies.small", max_message_bytes=1000))
+def test_a_reply_that_its_topic_refuses_is_a_dead_letter_and_a_brief_reply(served):
+    small = served.create_topic("replies.small", max_message_bytes=1000)
+    call = served.send("write", {"size": 5000}, reply_to=small)
     assert served.dead_letter(call).header("toolfleet-reason") == "undeliverable"
     assert served.audit(call)[0]["status"] == "success"
+    reply = served.reply(call)
+    assert (reply["ok"], reply["truncated"]) == (True, True)
+    assert f"max.message.bytes of {small}" in reply["content"]
+
+    refusal = served.reply(served.send("write", {f"{'x' * 50}{n}": 1 for n in range(30)}, reply_to=small))
+    assert refusal["error"] == "invalid_arguments"
+    assert f"max.message.bytes of {small}" in refusal["detail"]
 
 
 @pytest.mark.parametrize("fields", [{}, {"tool": "read"}, {"v": 2}], ids=str)

@@ -5,6 +5,7 @@ import re
 import time
 from pathlib import Path
 
+from tests.formats.restoring import restore_key
 from toolfleet.broker import Record
 from toolfleet.broker.group import Commit
 from toolfleet.worker.intake.offsets import Offsets
@@ -24,12 +25,7 @@ def sample(fleet, name):
 
 def restore(fleet):
     for key, stored in json.loads(sample(fleet, "ledger.json")).items():
-        ((kind, value),) = stored.items()
-        if kind == "hash":
-            fleet.redis.hset(key, mapping=value)
-        else:
-            (fleet.redis.set if kind == "string" else fleet.redis.zadd)(key, value)
-        fleet.redis.expire(key, 3600)
+        restore_key(fleet, key, stored)
     for letter in json.loads(sample(fleet, "dead-letters.json")):
         key, value = letter["key"].encode("latin-1"), letter["value"].encode("latin-1")
         fleet.send_raw(value, key=key, headers=list(map(tuple, letter["headers"])), topic="dead")

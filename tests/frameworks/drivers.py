@@ -43,6 +43,10 @@ class Driver:
         self.offered, self.seen, self.system = [], [], None
         self.model = self.scripted(script)
 
+    @property
+    def links(self):
+        return [about.get("auth_url") for about in self.told]
+
 
 class OpenAIAgents(Driver):
     turn, history = 0, ()
@@ -82,8 +86,9 @@ class OpenAIAgents(Driver):
         self.output, self.history, self.waiting = result.final_output, result.to_input_list(), []
         if result.interruptions:
             self.stored = result.to_state().to_string()
-            self.waiting = [reply.id for reply in await collect_decisions(result.to_state())]
-            assert len(self.waiting) == len(result.interruptions)
+            self.told = [dict(reply) for reply in await collect_decisions(result.to_state())]
+            self.waiting = [about["id"] for about in self.told]
+            assert len(self.waiting) <= len(result.interruptions)  # a call may have ended since the run paused
         self.look()
 
     def look(self):
@@ -138,7 +143,8 @@ class PydanticAI(Driver):
         self.output, self.stored, self.waiting = result.output, result.all_messages_json(), []
         if isinstance(result.output, pai.DeferredToolRequests):
             self.output, self.requests = None, result.output
-            self.waiting = [self.requests.metadata[call.tool_call_id]["id"] for call in self.requests.approvals]
+            self.told = [self.requests.metadata[call.tool_call_id] for call in self.requests.approvals]
+            self.waiting = [about["id"] for about in self.told]
 
 
 class LangChain(Driver):
@@ -186,5 +192,6 @@ class LangChain(Driver):
     async def _run(self, input):
         state = await self.agent().ainvoke(input, self.config, context=self.context)
         self.pauses = state.get("__interrupt__", [])
-        self.waiting = [pause.value["id"] for pause in self.pauses]
+        self.told = [pause.value for pause in self.pauses]
+        self.waiting = [about["id"] for about in self.told]
         self.output = None if self.pauses else state["messages"][-1].text

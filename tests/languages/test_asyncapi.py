@@ -43,7 +43,7 @@ def test_the_document_is_valid_and_has_our_schemas_and_headers(result):
         schema = json.loads(path.read_text())
         assert by_title[schema["title"]]["properties"].keys() == schema["properties"].keys()
     headers = messages["deadLetter"]["headers"]["properties"]
-    assert set(headers) == {value for name, value in vars(deadletter).items() if name.isupper() and name != "PREFIX"}
+    assert set(headers) == {value for name, value in vars(deadletter).items() if name.isupper()}
     assert headers[deadletter.REASON]["enum"] == list(get_args(deadletter.Reason))
 
 

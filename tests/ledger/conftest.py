@@ -11,6 +11,7 @@ from redis import Redis
 
 from toolfleet.ledger.approvals import Parked, parking
 from toolfleet.ledger.calls import Ledger
+from toolfleet.ledger.repairs import Repairs
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet_contracts import Request
@@ -25,6 +26,7 @@ class Bench:
         self.redis = redis
         self.ledger = Ledger(store)
         self.parked = Parked(store)
+        self.repairs = Repairs(store)
         self.key = None
         self.written = set()
 
@@ -64,7 +66,9 @@ class Bench:
         return self.do(self.store.apply, key or self.key, *operation)
 
     def beat(self, *, first_ledger=False):
-        since, self.store.last_seen, unresolved, *_ = self.apply("heartbeat", first_ledger, key=self.marker)
+        since, self.store.last_seen, unresolved, *_ = self.apply(
+            "heartbeat", first_ledger, "", self.now(), key=self.marker
+        )
         return since, unresolved
 
     def now(self):
@@ -103,14 +107,25 @@ class Bench:
     def snapshot(self):
         return {name: (left, self.redis.dump(name)) for name, left in self.lifetimes().items()}
 
-    def roll_back(self, snapshot):
-        """Lose what was written since the snapshot, a heartbeat among it."""
+    def lose(self, snapshot):
+        """Lose what was written since the snapshot, a heartbeat among it. The shard then waits for a repair."""
         self.tick()
         self.beat()
         self.redis.delete(*self.written)
         for name, (left, value) in snapshot.items():
             self.redis.restore(name, left, value)
         self.beat()
+
+    def take_repair(self, holder="repairer"):
+        """Without the wait for workers to reconnect."""
+        marker = json.loads(self.redis.get(self.marker))
+        self.redis.set(self.marker, json.dumps(marker | {"doubted": marker["doubted"] - 2000}), keepttl=True)
+        return self.do(self.repairs.take, holder, [self.shard])
+
+    def roll_back(self, snapshot):
+        """A loss whose repair an operator ends at once."""
+        self.lose(snapshot)
+        assert self.apply("end_repair", False, False, key=self.marker)
 
     def wipe(self):
         self.roll_back({})

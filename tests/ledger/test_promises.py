@@ -25,6 +25,7 @@ from hypothesis.stateful import (
 )
 
 from toolfleet.ledger.calls import Ticket
+from toolfleet.ledger.failures import NotYet
 from toolfleet.tools.results.outcome import Outcome
 
 pytestmark = pytest.mark.real_kafka
@@ -164,7 +165,7 @@ class Calls(RuleBasedStateMachine):
                 delivery.pending = None
                 conclude(verdict)
             return
-        verdict = self.send(partial(self.ledger.claim, copy.copy(delivery.ticket), delivery.refusal), network)
+        verdict = self.claim(delivery, network)
         if verdict and verdict.kind == "run":
             assert delivery.refusal is None
             delivery.attempt = self.starts(delivery, applied)
@@ -173,6 +174,9 @@ class Calls(RuleBasedStateMachine):
             if verdict.kind == "recorded":
                 self.refused(delivery.request)
             self.conclude(delivery, delivery.refusal, verdict)
+
+    def claim(self, delivery, network):
+        return self.send(partial(self.ledger.claim, copy.copy(delivery.ticket), delivery.refusal), network)
 
     def conclude(self, delivery, outcome, verdict):
         delivery.held = ""
@@ -276,10 +280,11 @@ class Calls(RuleBasedStateMachine):
     def an_unknown_call_is_settled(self):
         """Only "not applied" may be mistaken, since the handler may still be running."""
         entry = self.bench.entry()
-        attempts = [a for a in self.history.attempts if a.request[1] == entry["f"]]
+        attempts = [a for a in self.history.attempts if entry["f"] in (a.request[1], "")]
         if self.chance(0.7):
             for attempt in attempts:
                 attempt.excused = True
+            self.resolves(entry["t"], applied=False)
             operation = partial(self.bench.store.apply, self.bench.key, "resolve", entry["t"], False, "ops", False)
         elif not any(attempt.applied for attempt in attempts):
             return
@@ -288,8 +293,12 @@ class Calls(RuleBasedStateMachine):
             operation = partial(self.ledger.record, ticket, entry["t"], self.success())
         else:
             body = self.success().body.decode()
+            self.resolves(entry["t"], applied=True)
             operation = partial(self.bench.store.apply, self.bench.key, "resolve", entry["t"], body, "ops", False)
         self.send(operation, self.network())
+
+    def resolves(self, token, applied):
+        """An operator is about to."""
 
     # Faults
 
@@ -300,7 +309,8 @@ class Calls(RuleBasedStateMachine):
 
     def echo(self, most):
         async def one_batch(operations):
-            await asyncio.gather(*(operation() for operation in operations))
+            for result in await asyncio.gather(*(operation() for operation in operations), return_exceptions=True):
+                assert isinstance(result, NotYet) or not isinstance(result, BaseException), result
 
         self.bench.run(one_batch(self.random.sample(self.echoes, min(most, len(self.echoes)))))
 

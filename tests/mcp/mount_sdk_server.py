@@ -41,6 +41,7 @@ async def call_tool(ctx, params):
         case "mismatch":
             raise MCPError(types.HEADER_MISMATCH, "the headers are stale")
         case "hang":
+            await ctx.session.report_progress(1, 4, "started")
             try:
                 await anyio.sleep_forever()
             finally:

@@ -1,15 +1,27 @@
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
+from scripts.stack.programs import Unavailable
 from tests.support.waiting import PATIENCE
 from toolfleet import ToolContext
 from toolfleet.tools.run.runner import Runner
 
 HERE = Path(__file__).parent
+
+
+def with_node(install):
+    try:
+        return install()
+    except Unavailable as error:
+        if os.environ.get("TEST_NEEDS_NODE"):
+            raise
+        pytest.skip(f"this needs Node.js and packages from npm: {error}")
 
 
 def tool(name, **fields):
@@ -25,7 +37,7 @@ def plain_server(folder, *tools, **listing):
 
 def start(tools, name, arguments=None):
     """An attempt, on a toolbox that is running."""
-    found, ctx = tools.find(name), ToolContext(tenant="acme", id="1", request_id="1")
+    found, ctx = tools.registry.candidates(name)[0], ToolContext(tenant="acme", id="1", request_id="1")
     return Runner(1).start(found, found.validate(arguments or {}), ctx, PATIENCE, 900_000)
 
 

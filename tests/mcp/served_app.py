@@ -4,6 +4,8 @@ import asyncio
 
 from pydantic import BaseModel
 
+from tests.long_calls.waiting_tools import add_waiting
+from tests.support import journal
 from tests.support.app import add_scripted
 from toolfleet import Toolbox, ToolContext, ToolError, ToolOutput
 
@@ -15,6 +17,7 @@ add_scripted(tools, "write", "guarded")
 add_scripted(tools, "upsert", "idempotent")
 add_scripted(tools, "email", "approved", effect="external")
 add_scripted(tools, "wire", "approved", effect="irreversible")
+add_waiting(tools)
 
 
 class Page(BaseModel):
@@ -37,6 +40,19 @@ async def print_page(size: int) -> Page:
 async def about_caller(ctx: ToolContext) -> dict:
     """Says who is calling. It sorts first, since the suite calls the first tool and would wait for an approval."""
     return {"tenant": ctx.tenant, "user_id": ctx.user_id}
+
+
+@tools.tool(effect="read", timeout=170)
+async def scan(ctx: ToolContext, gate: str) -> str:
+    """Reports before and after its gate."""
+    step = journal.begin(ctx, "scan", "read")
+    ctx.progress(1, 2, "scanning")
+    ctx.output("first\n")
+    await journal.pass_gate(gate)
+    ctx.progress(2, 2)
+    ctx.output("last\n")
+    step("end")
+    return "clean"
 
 
 @tools.tool(effect="read")

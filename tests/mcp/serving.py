@@ -1,4 +1,4 @@
-"""A gateway in the test's own process, and the official client on it."""
+"""An MCP server in the test's own process, and the official client on it."""
 
 import asyncio
 import uuid
@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.waiting import PATIENCE
 from toolfleet.integrations.mcp.calls import Caller
-from toolfleet.integrations.mcp.server import Gateway
+from toolfleet.integrations.mcp.server import McpService
 from toolfleet.integrations.mcp.transports import http_app
 from toolfleet.telemetry.http import serving
 
@@ -27,25 +27,25 @@ def unique():
 
 
 @asynccontextmanager
-async def gateway_on(fleet, caller=WRITER, wait=PATIENCE, timeout=PATIENCE):
+async def service_on(fleet, caller=WRITER, wait=PATIENCE, timeout=PATIENCE, **options):
     async with (
         fleet.client(None, timeout=timeout) as client,
-        Gateway(client, caller, wait_seconds=wait, poll_seconds=0.1) as gateway,
+        McpService(client, caller, wait_seconds=wait, poll_seconds=0.1, **options) as service,
     ):
-        yield gateway
+        yield service
 
 
 @asynccontextmanager
 async def in_process(fleet, era, caller=WRITER, wait=PATIENCE, **options):
-    async with gateway_on(fleet, caller, wait) as gateway, mcp.Client(gateway.server, mode=era, **options) as client:
+    async with service_on(fleet, caller, wait) as service, mcp.Client(service.server, mode=era, **options) as client:
         yield client
 
 
 @asynccontextmanager
 async def http_server(fleet, tokens=None, **options):
     async with (
-        gateway_on(fleet, None if tokens else WRITER, **options) as gateway,
-        http_app(gateway, tokens, {"127.0.0.1", "localhost"}, 900_000) as app,
+        service_on(fleet, None if tokens else WRITER, **options) as service,
+        http_app(service, tokens, {"127.0.0.1", "localhost"}, 900_000) as app,
         serving(app, "127.0.0.1:0") as address,
     ):
         yield f"http://{address}/mcp"
@@ -67,6 +67,12 @@ def facts(result):
 
 def text(result):
     return result.content[0].text
+
+
+async def collect(client, result, **options):
+    while not facts(result)["final"]:
+        result = await client.call_tool("toolfleet_wait", {"ticket": result.meta["toolfleet/ticket"]}, **options)
+    return result
 
 
 async def start_and_reach(fleet, coroutine):

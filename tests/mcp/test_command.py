@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import socket
 import subprocess
@@ -13,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from scripts.conformance import conformance
-from scripts.stack import Unavailable
 from tests.mcp import serving
+from tests.mcp.mount_support import with_node
 from tests.mcp.serving import NEW, OLD, both_eras, facts, over_http, unique
 from tests.support.fleet import ROOT, TOOLFLEET
 from tests.support.waiting import PATIENCE
@@ -107,9 +106,11 @@ async def test_sigterm_answers_waiting_clients_and_interrupts_no_write(served, t
             result = await call
             assert await asyncio.to_thread(process.wait, PATIENCE) == 0
     assert '"level": "error"' not in log.read_text()
-    assert "may still run" in serving.text(result) and "toolfleet/ticket" not in result.meta
+    assert "may still run" in serving.text(result) and "toolfleet_wait" in serving.text(result)
     served.journal.open(gate)
     assert (await serving.final_reply(served, step))["ok"]
+    async with serving.in_process(served, NEW) as client:
+        assert serving.facts(await serving.collect(client, result))["ok"]
 
 
 def test_a_port_in_use_is_one_line(served):
@@ -138,12 +139,7 @@ def test_wrong_usage_is_refused_before_anything_is_opened(arguments, words, clos
 
 @pytest.fixture(scope="module")
 def suite(external):
-    try:
-        command = conformance()
-    except Unavailable as error:
-        if os.environ.get("TEST_NEEDS_NODE"):
-            raise
-        pytest.skip(f"MCP's conformance suite cannot run: {error}")
+    command = with_node(conformance)
     return lambda *arguments: subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=PATIENCE)
 
 
@@ -158,5 +154,5 @@ def test_conformance(suite, served, url, version, scenario, tmp_path):
 def test_each_tool_scenario_is_run_or_explained(suite):
     offered = set(re.findall(r"- (tools-[\w-]+)", suite("list", "--server").stdout))
     left_out = offered - set(_EITHER_ERA)
-    page = (ROOT / "docs/mcp.md").read_text()
+    page = (ROOT / "docs/development.md").read_text()
     assert left_out and left_out == set(re.findall(r"`(tools-[\w-]+)`", page.partition("does not apply")[2]))

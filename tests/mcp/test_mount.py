@@ -43,7 +43,10 @@ async def test_effects_come_from_the_operator_and_only_then_from_trusted_hints(t
     server = plain_server(tmp_path, *listed, tool("pay", annotations={"readOnlyHint": True, "idempotentHint": True}))
     tools = mount(server, effects={"pay": "irreversible"}, trust_annotations=trusted)
     async with tools.running():
-        found = {name: (tools.find(name).effect, tools.find(name).idempotent) for name in tools.names()}
+        found = {
+            name: (tools.registry.candidates(name)[0].effect, tools.registry.candidates(name)[0].idempotent)
+            for name in tools.names()
+        }
     expected = {name: row[1:] if trusted else ("external", False) for name, row in HINTS.items()}
     assert found == expected | {"pay": ("irreversible", False)}
 
@@ -82,7 +85,7 @@ async def test_only_and_options(tmp_path, logs):
     server = plain_server(tmp_path, tool("a"), tool("b"), tool("c"), {"name": "broken"})
     tools = mount(server, only=["a", "b"], timeout=7, options={"a": {"timeout": 90, "description": "Mine."}})
     async with tools.running():
-        assert {name: tools.find(name).timeout for name in tools.names()} == {"a": 90, "b": 7}
+        assert {name: tools.registry.candidates(name)[0].timeout for name in tools.names()} == {"a": 90, "b": 7}
     assert not skipped(logs)
 
 
@@ -188,7 +191,7 @@ async def test_changes_that_are_not_announced_are_followed(tmp_path, monkeypatch
         strict = {"type": "object", "required": ["x"]}
         plain_server(tmp_path, tool("a", inputSchema=strict), tool("c", inputSchema={"type": "object", "required": 1}))
         await until(lambda: tools.names() == ["a"])
-        assert tools.find("a").validate({}).issues
+        assert tools.registry.candidates("a")[0].validate({}).issues
 
 
 async def test_the_child_has_only_its_own_environment_and_is_restarted(tmp_path, logs):

@@ -15,6 +15,7 @@ from tests.mcp.mount_support import HERE, answered, call, start, until
 from toolfleet import SetupError
 from toolfleet.integrations.mcp import mount_link
 from toolfleet.integrations.mcp.mounting import mount
+from toolfleet.testing import run
 from toolfleet_contracts.identity import call_key
 
 HEADERS = {"Authorization": "Bearer sample"}
@@ -65,6 +66,17 @@ def era(request, monkeypatch):
     return request.param
 
 
+async def test_a_servers_progress_becomes_the_calls(sample, era):
+    tools, updates = mount(sample.command, effects={"hang": "read"}), []
+    calling = asyncio.create_task(run(tools, "hang", on_update=updates.append))
+    try:
+        await until(lambda: updates or calling.done())
+    finally:
+        calling.cancel()
+        await asyncio.wait([calling])
+    assert [(update.done, update.total, update.message) for update in updates] == [(1, 4, "started")]
+
+
 @pytest.mark.parametrize("http", [False, True], ids=["stdio", "http"])
 async def test_the_life_of_a_mount(sample, era, http):
     if http:
@@ -75,7 +87,7 @@ async def test_the_life_of_a_mount(sample, era, http):
 
         arguments = {"big": 2**80, "nothing": None, "text": "é\n"}
         reply = await call(tools, "echo", arguments)
-        assert (reply["content"], reply["trust"]) == (arguments, "untrusted")
+        assert (reply["content"], reply["trust"]) == ({"structuredContent": arguments, "content": "words"}, "untrusted")
         [note] = sample.noted("echo")
         assert (note["protocol"], note["meta"]["toolfleet/id"]) == (era, call_key("acme", "1"))
 

@@ -1,4 +1,4 @@
-"""The official client, in both eras, on a gateway in this process and a real worker."""
+"""The official client, in both eras, on an MCP server in this process and a real worker."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ import pytest
 
 from tests.mcp import serving
 from tests.mcp.served_app import PIXEL
-from tests.mcp.serving import NEW, OLD, both_eras, facts, http_server, in_process, over_http, text, unique
+from tests.mcp.serving import NEW, OLD, both_eras, collect, facts, http_server, in_process, over_http, text, unique
 from toolfleet.admin import Approvals, Connections
 from toolfleet.admin.tokens import Tokens, add_token, make_token
 from toolfleet.integrations.mcp import calls
@@ -28,12 +28,6 @@ async def decide(fleet, approve):
         await approvals.decide(waiting[0].tenant, waiting[0].id, approve=approve, by="tester", level="admin")
 
 
-async def collect(client, result):
-    while not facts(result)["final"]:
-        result = await client.call_tool("toolfleet_wait", {"ticket": result.meta["toolfleet/ticket"]})
-    return result
-
-
 @both_eras
 async def test_annotations_follow_effects(served, era):
     async with in_process(served, era) as client:
@@ -46,9 +40,9 @@ async def test_annotations_follow_effects(served, era):
     }
     assert hints == {
         "read": (True, False, True, None),
-        "write": (False, False, False, False),
-        "upsert": (False, False, True, False),
-        "email": (False, False, False, True),
+        "write": (False, True, False, False),
+        "upsert": (False, True, True, False),
+        "email": (False, True, False, True),
         "wire": (False, True, False, True),
     }
 
@@ -157,7 +151,7 @@ async def test_a_later_decision_is_collected_by_ticket_and_no_message_can_make_i
     assert len(served.journal.effects(facts(first)["id"])) == approve
 
 
-async def test_silence_is_not_reported_as_failure_and_old_tickets_give_way(served, monkeypatch):
+async def test_silence_is_not_reported_as_failure_and_a_ticket_outlasts_the_servers_memory(served, monkeypatch):
     monkeypatch.setattr(calls, "KEPT_FOR_EACH_CALLER", 1)
     gate = unique()
     async with in_process(served, NEW, wait=0.1) as client:
@@ -165,14 +159,13 @@ async def test_silence_is_not_reported_as_failure_and_old_tickets_give_way(serve
         assert "may have run" in text(new) and not facts(new)["final"]
         served.journal.open(gate)
         assert facts(await collect(client, new))["ok"]
-        forgotten = await client.call_tool("toolfleet_wait", {"ticket": old.meta["toolfleet/ticket"]})
-        assert forgotten.is_error and "do not make the call anew" in text(forgotten)
-    assert len(served.journal.wait("effect", facts(old)["id"])) == 1
+        assert facts(await collect(client, old))["ok"]
+    assert len(served.journal.effects(facts(old)["id"])) == 1
 
 
 async def test_no_worker_is_an_error_and_not_an_empty_list(fleet):
     fleet.expect_unanswered()
-    async with serving.gateway_on(fleet, timeout=0.2) as gateway, mcp.Client(gateway.server) as client:
+    async with serving.service_on(fleet, timeout=0.2) as service, mcp.Client(service.server) as client:
         with pytest.raises(mcp.MCPError, match="is a worker running"):
             await client.list_tools()
 
@@ -255,7 +248,8 @@ async def test_a_connected_client_hears_of_added_and_removed_tools(served, era, 
 @pytest.fixture
 def keyring(tmp_path):
     file, secrets = tmp_path / "tokens.toml", {}
-    for name, *rest in [("ann", "caller", ["acme"], True), ("bob", "caller", ["beta"], False), ("root", "admin")]:
+    callers = [("ann", "caller", ["acme"], True), ("bob", "caller", ["beta"]), ("both", "caller", ["acme", "beta"])]
+    for name, *rest in [*callers, ("root", "admin")]:
         secrets[name], token = make_token(name, *rest)
         add_token(file, token)
     return file, secrets
@@ -296,7 +290,7 @@ async def test_the_entrance_refuses_what_it_should(served, keyring):
     async with http_server(served, Tokens(file)) as url, httpx2.AsyncClient(trust_env=False) as http:
         session = {"mcp-session-id": (await post("ann")).headers["mcp-session-id"]}
         assert [(await post(name, "ping", **session)).status_code for name in ("ann", "bob")] == [200, 404]
-        assert [(await post(name)).status_code for name in (None, "wrong", "root")] == [401, 401, 403]
+        assert [(await post(name)).status_code for name in (None, "wrong", "root", "both")] == [401, 401, 403, 403]
         for era in ({}, {"mcp-protocol-version": NEW}):
             assert (await post("ann", host="elsewhere.test", **era)).status_code == 421
             assert (await post("ann", origin="http://elsewhere.test", **era)).status_code == 403

@@ -71,7 +71,7 @@ async def test_a_hung_function_holds_few_threads_and_calls_that_it_never_saw_get
 
 
 def test_it_cannot_change_the_call():
-    request, tool = Request(id="1", tenant="a", tool="write", context={"x": [1]}), tools.find("write")
+    request, tool = Request(id="1", tenant="a", tool="write", context={"x": [1]}), tools.registry.candidates("write")[0]
     checked = tool.validate({"x": [1]})
     call = Facts(request, tool, checked).proposal(ASK)
     assert ask(lambda call: call.arguments["x"].clear() or call.context["x"].clear(), call) is None

@@ -86,6 +86,29 @@ async def test_a_call_that_the_token_limit_cut_off_does_not_run(served, run, ses
     assert len(steps(served, session)) == 1
 
 
+@pytest.mark.parametrize(
+    ("provider", "reason", "errors", "words"),
+    [
+        ("anthropic", "schema_enforcement_failed", ["invalid_arguments"] * 2, "faulty"),
+        ("bedrock", "guardrail_intervened", ["not_permitted"] * 2, "refusal"),
+        ("gemini", "BRAND_NEW", [None, "not_permitted"], "only reads"),
+    ],
+)
+async def test_a_turn_that_did_not_finish_well_writes_nothing(served, client, session, provider, reason, errors, words):
+    message = turns.ending(provider, [("read", {}, "a"), ("write", {}, "b")], reason)
+    results = await run_tool_calls(client, provider, message, session_id=session, turn=0, allow_writes=True)
+    assert [reply.error for reply in results.replies] == errors
+    assert words in turns.results(provider, results.messages)[1][1]
+    assert steps(served, session, "start") == ["read"] * errors.count(None)
+
+
+@pytest.mark.parametrize("provider", turns.PROVIDERS)
+async def test_an_id_that_is_a_number_is_taken_as_text(run, provider):
+    results = await run([("read", {}, 0), ("read", {}, 17)], provider)
+    assert [(reply.ok, reply.call_id) for reply in results.replies] == [(True, "0"), (True, "17")]
+    assert [result[0] for result in turns.results(provider, results.messages)] == ["0", "17"]
+
+
 async def test_one_unsendable_call_does_not_stop_the_others(served, run, session):
     odd = [{"value": "\ud83d"}, {"value": float("nan")}, {"value": "x" * 1_000_000}, [1]]
     results = await run([*(("write", arguments, "a") for arguments in odd), ("", {}, "b"), ("write", {}, "c")])

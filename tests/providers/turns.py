@@ -34,6 +34,18 @@ def response(provider, calls, *, cut_off=False):
     return {"output": {"message": {"role": "assistant", "content": [{"text": "Well."}, *uses]}}, "stopReason": stop}
 
 
+def ending(provider, calls, reason):
+    """A whole response that ends for this reason."""
+    whole = response(provider, calls)
+    if provider == "openai":
+        whole["choices"][0]["finish_reason"] = reason
+    elif provider == "gemini":
+        whole["candidates"][0]["finishReason"] = reason
+    else:
+        whole[{"openai-responses": "status", "anthropic": "stop_reason", "bedrock": "stopReason"}[provider]] = reason
+    return whole
+
+
 def message_of(provider, whole):
     """The part of a response that goes into the conversation."""
     return {

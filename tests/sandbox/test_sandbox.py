@@ -17,7 +17,7 @@ TOOLS = python_sandbox()
 
 
 def start(code, tools=TOOLS, timeout=60, **arguments):
-    tool, ctx = tools.find(NAME), ToolContext(tenant="acme", id="1", request_id="1")
+    tool, ctx = tools.registry.candidates(NAME)[0], ToolContext(tenant="acme", id="1", request_id="1")
     return Runner(1).start(tool, tool.validate({"code": code, **arguments}), ctx, timeout, 900_000)
 
 
@@ -108,12 +108,12 @@ async def test_errors_say_what_to_change(code, pattern):
     ],
 )
 async def test_what_the_description_says_is_lacking_is(word, code):
-    assert word in TOOLS.find(NAME).description
+    assert word in TOOLS.registry.candidates(NAME)[0].description
     assert "This subset of Python lacks" in (await run(code))["detail"]
 
 
 async def test_the_modules_in_the_description_exist():
-    modules = re.search(r"partial: (.*?)\.", TOOLS.find(NAME).description)[1]
+    modules = re.search(r"partial: (.*?)\.", TOOLS.registry.candidates(NAME)[0].description)[1]
     assert (await run(f"import {modules}\nmath.floor(1.5)"))["content"]["result"] == 1
 
 

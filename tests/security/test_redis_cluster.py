@@ -12,8 +12,9 @@ from scripts.stack import Redis, free_port
 from tests.security.manual import redis_rules
 from tests.support.fleet import request
 from tests.support.waiting import PATIENCE, eventually
-from toolfleet.ledger.failures import LedgerDown
+from toolfleet.ledger.failures import LedgerDown, NotYet
 from toolfleet.ledger.health import Durability, heartbeat
+from toolfleet.ledger.repairs import Repairs
 from toolfleet.ledger.store import Store
 from toolfleet.settings import load_settings
 
@@ -49,7 +50,7 @@ def wait_whole(nodes):
 
 def owner(nodes, key):
     slot = key_slot(key.encode())
-    port = next(primary[1] for first, last, primary in cluster(nodes[0], "SLOTS") if first <= slot <= last)
+    port = next(primary[1] for first, last, primary, *_ in cluster(nodes[0], "SLOTS") if first <= slot <= last)
     return next(node for node in nodes if node.port == port)
 
 
@@ -62,7 +63,7 @@ async def store(nodes, namespace):
 
 def claim(store, key, token):
     identity = token, "fingerprint", token, "acme", "id", "pay"
-    return store.apply(key, "claim", *identity, store.last_seen, False, {})
+    return store.apply(key, "claim", *identity, store.last_seen, False, {}, "")
 
 
 @pytest.mark.real_kafka
@@ -92,6 +93,23 @@ def test_calls_replays_approvals_and_limits(nodes, make_fleet, tmp_path):
     assert not worker.logs("does not answer")
 
 
+@pytest.mark.real_kafka
+def test_only_the_shards_of_a_primary_that_lost_its_data_are_repaired(nodes, make_fleet):
+    fleet = make_fleet(redis_url=nodes[0].url, **USER)
+    fleet.expect_error("Redis has lost data")
+    worker = fleet.start_worker()
+    calls = fleet.send_all([request() for _ in range(100)])
+    assert all(fleet.reply(call)["ok"] for call in calls)
+    assert worker.stop() == 0
+    shards, lost = (len(nodes[1].client.keys(f"{fleet.namespace}:*:{kind}")) for kind in ("marker", "call:*"))
+    nodes[1].client.flushall()
+
+    assert 0 < fleet.start_worker().wait_log("the ledger is repaired")["shards"] == shards < 64
+    repeats = fleet.send_all([call.fields | {"request_id": "again"} for call in calls])
+    assert sum(fleet.reply(call).get("truncated", False) for call in repeats) == lost > 0
+    assert len(fleet.journal.starts()) == 100
+
+
 async def test_operations_keep_their_order_within_a_shard(store):
     keys = [f"{shard}call:x" for shard in store.shards]
     results = await asyncio.gather(*(claim(store, key, token) for token in "abc" for key in keys))
@@ -115,8 +133,10 @@ async def test_nothing_runs_in_a_slot_until_it_has_moved_whole(nodes, store):
     source.client.migrate("127.0.0.1", target.port, cluster(source, "GETKEYSINSLOT", slot, 10_000), 0, 10_000)
     for node in dict.fromkeys([target, source, *nodes]):
         cluster(node, "SETSLOT", slot, "NODE", target.id)
+    assert (await heartbeat(store)).repair.shards == [shard]  # it is on another server
+    await Repairs(store).give_up()
     assert [await claim(store, key, "second") for key in (moved, stayed)] == [[b"wait"]] * 2
-    assert (await heartbeat(store)).remembers_since == 0
+    assert (await heartbeat(store)).lost == 0
 
 
 async def test_one_careless_primary_is_noticed(nodes, store):
@@ -139,11 +159,11 @@ async def test_a_clock_that_is_ahead_or_a_node_that_is_away_is_no_loss_but_a_rol
     away.start()
     wait_whole(nodes)
     async with asyncio.timeout(PATIENCE):
-        assert (await heartbeat(store)).remembers_since == 0
+        assert (await heartbeat(store)).lost == 0
 
     # Still later than any other shard's heartbeat, so only this shard's own shows it.
     nodes[1].client.set(key, json.dumps(earlier | {"seen": earlier["seen"] + 3_000_000}))
-    assert (await heartbeat(store)).remembers_since > 0
+    assert (await heartbeat(store)).lost > 0
 
 
 async def test_a_replica_that_replaces_a_dead_primary_is_found(nodes, store, tmp_path):
@@ -162,5 +182,8 @@ async def test_a_replica_that_replaces_a_dead_primary_is_found(nodes, store, tmp
         eventually(lambda: all(owner([n, heir, dead], key) is heir for n in nodes[:2]), "the others to agree")
         with pytest.raises(LedgerDown):
             await claim(store, key, "second")
+        with pytest.raises(NotYet):
+            await claim(store, key, "second")
+        await Repairs(store).give_up()
         assert await claim(store, key, "second") == [b"wait"]
         heir.client.close()

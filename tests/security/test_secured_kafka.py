@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import admin
 
 from scripts.stack import Kafka, free_port
+from tests.gateway.web import call, running
 from tests.security.manual import kafka_acls
 from tests.security.tokens import token_for
 from tests.support.fleet import Fleet
@@ -29,7 +30,9 @@ MODULES = "org.apache.kafka.common.security"
 def broker(tmp_path_factory, authority):
     kafka = Kafka(tmp_path_factory.mktemp("kafka"))
     kafka.sasl, kafka.mutual = (f"127.0.0.1:{free_port()}" for _ in range(2))
-    users = " ".join(f'user_{name}="{PASSWORD}"' for name in ("caller", "tenant", "installer", "nobody"))
+    users = " ".join(
+        f'user_{name}="{PASSWORD}"' for name in ("caller", "gateway", "tenant", "installer", "nobody", "elder")
+    )
     logins = {
         "plain": f"plain.PlainLoginModule required {users}",
         "scram-sha-512": "scram.ScramLoginModule required",
@@ -55,6 +58,9 @@ def broker(tmp_path_factory, authority):
         user = admin.UserScramCredentialUpsertion("worker", scram, PASSWORD.encode())
         client.alter_user_scram_credentials([user])["worker"].result()
         acls = [_binding(*row) for row in kafka_acls(NAMESPACE, "globex")]
+        for who, kind, operation, name in kafka_acls(NAMESPACE, "globex"):  # a worker's ACLs in release 3087a57
+            if who == "worker" and not (operation == "Read" and name.endswith((".audit", ".dead"))):
+                acls.append(_binding("elder", kind, operation, name))
         for created in client.create_acls(acls).values():
             created.result()
         anything = admin.ResourceType.ANY, None, admin.ResourcePatternType.ANY, None, None, admin.AclOperation.ANY
@@ -92,6 +98,25 @@ def user(over_tls):
     return lambda name: over_tls | {"kafka_sasl": "plain", "kafka_username": name, "kafka_password": PASSWORD}
 
 
+def lose_ledger(fleet):
+    fleet.redis.delete(*fleet.redis.scan_iter(f"{NAMESPACE}:*", count=10_000))
+
+
+def test_a_worker_that_may_not_read_the_trail_says_so_and_fails_closed(fleet, user):
+    worker = fleet.start_worker(**user("elder"))
+    assert worker.wait_log("may not read")["topic"] == fleet.topic("audit")
+    assert fleet.reply(first := fleet.send("write"))["ok"]
+    lose_ledger(fleet)
+    assert worker.wait_log("cannot be repaired")["level"] == "error"
+    old = fleet.send("write", timestamp=fleet.history.requests[-1].timestamp)
+    assert [fleet.reply(call).get("error") for call in (first, old, fleet.send("write"))] == [
+        None,
+        "outcome_unknown",
+        None,
+    ]
+    assert worker.stop() == 0
+
+
 async def test_the_least_acls_suffice_however_one_signs_in(fleet, broker, authority, over_tls, user, tmp_path):
     (tmp_path / "password").write_bytes(PASSWORD.encode() + b"\r\n")
     scram = {"kafka_sasl": "SCRAM-SHA-512", "kafka_username": "worker", "kafka_password_file": tmp_path / "password"}
@@ -111,6 +136,11 @@ async def test_the_least_acls_suffice_however_one_signs_in(fleet, broker, author
         assert (await client.call("read")).content["tenant"] == "globex"
     called = fleet.cli("call", "read", "--tenant", "acme", **user("caller"))
     assert called.returncode == 0, called.stderr
+    with running(fleet, **user("gateway")) as gateway:
+        over_http = gateway.caller("acme", "globex")
+        for tenant in ("acme", "globex"):
+            assert over_http.post(call(tenant=tenant)).json["ok"]
+            assert over_http.send("DELETE", f"/v1/call?tenant={tenant}&id=nothing").status == 202
 
     operator = over_tls | {"kafka_sasl": "oauthbearer", "kafka_token_hook": "tests.security.tokens:operator"}
     operator["kafka_sasl_extensions"] = "logicalCluster=lkc-1,identityPoolId=pool-1"
@@ -127,7 +157,10 @@ async def test_the_least_acls_suffice_however_one_signs_in(fleet, broker, author
     assert fleet.reply(parked)["ok"]
     fleet.journal.wait("start", broken.id, count=2)
     fleet.wait_committed(parked)
+    lose_ledger(fleet)
+    worker.wait_log("the ledger is repaired")
     assert worker.stop() == 0
+    assert not worker.logs("may not read")
     assert PASSWORD not in worker.tail(100_000)
     assert "Authorization" not in worker.tail(100_000)
 

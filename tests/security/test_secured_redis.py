@@ -2,13 +2,12 @@
 
 import os
 import re
-from contextlib import ExitStack
 from importlib.resources import files
 
 import pytest
 import redis
 
-from scripts.stack import Redis, Unavailable, free_port, programs
+from scripts.stack import Redis, SentinelRedis, Unavailable, free_port, programs
 from scripts.stack.redis import Valkey
 from tests.security.manual import redis_rules
 from tests.support.waiting import eventually
@@ -22,7 +21,7 @@ PASSWORD = "hunter2/@:hunter2"
 def test_the_manual_grants_just_the_commands_that_the_script_uses():
     script = "".join(part.read_text() for part in files("toolfleet.ledger").joinpath("lua").iterdir())
     used = {name.lower() for name in re.findall(r"redis\.p?call\('(\w+)'", script)}
-    outside = {"eval", "evalsha", "script|load", "info", "select", "cluster|slots"}
+    outside = {"eval", "evalsha", "script|load", "info", "select", "wait", "cluster|slots"}
     assert set(re.findall(r"\+(\S+)", redis_rules("any"))) == used | outside
 
 
@@ -93,22 +92,10 @@ async def test_each_refusal_names_its_true_cause(secured, stranger):
 
 @pytest.mark.real_kafka
 async def test_calls_go_on_across_a_sentinel_failover(tmp_path, make_fleet):
-    with ExitStack() as stack:
-        old = stack.enter_context(Redis(tmp_path / "old", {"repl-diskless-sync-delay": 0}))
-        new = stack.enter_context(Redis(tmp_path / "new", {"replicaof": f"127.0.0.1 {old.port}"}))
-        fleet = make_fleet(redis_url=new.url)
-        eventually(lambda: fleet.redis.info()["master_link_status"] == "up", "the replica to follow")
-        watch = {
-            "sentinel monitor": f"Ledger 127.0.0.1 {old.port} 1",
-            "sentinel down-after-milliseconds": "Ledger 2000",
-        }
-        watch |= {"sentinel failover-timeout": "Ledger 5000", "requirepass": PASSWORD, "appendonly": "no"}
-        sentinel = stack.enter_context(Redis(tmp_path / "sentinel", watch, arguments=("--sentinel",)))
-        settings = {
-            "redis": "redis://Ledger/0",
-            "redis_sentinels": f"127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}",  # the first is down
-            "redis_sentinel_password": PASSWORD,
-        }
+    with SentinelRedis(tmp_path / "redis", password=PASSWORD) as pair:
+        fleet = make_fleet(redis_url=pair.replica.url)
+        one_down = f"127.0.0.1:{free_port()},{pair.settings['redis_sentinels']}"
+        settings = pair.settings | {"redis_sentinels": one_down}
         assert "watches no primary named other" in await refusal(**settings | {"redis": "redis://other"})
         assert "REDIS_SENTINEL_PASSWORD" in await refusal(**settings | {"redis_sentinel_password": "wrong"})
 
@@ -116,14 +103,12 @@ async def test_calls_go_on_across_a_sentinel_failover(tmp_path, make_fleet):
         before, running = fleet.send("write"), fleet.send("write", {"gate": "go"})
         first = fleet.reply(before)
         fleet.journal.wait("start", running.id)
-        with redis.Redis.from_url(old.url) as primary:
-            primary.client_pause(60_000, all=False)  # so that the replica has every acknowledged write
-            written = primary.info()["master_repl_offset"]
-        eventually(lambda: fleet.redis.info()["master_repl_offset"] >= written, "the replica to catch up")
-        old.kill()
+        pair.primary.command("CLIENT", "PAUSE", 60_000, "WRITE")  # so that the replica has every acknowledged write
+        eventually(lambda: pair.behind() <= 0, "the replica to catch up")
+        pair.crash()
         fleet.journal.open("go")
         during = fleet.send("write")
-        assert worker.wait_log("new primary")["redis"] == f"127.0.0.1:{new.port}"
+        assert worker.wait_log("new primary")["redis"] == f"127.0.0.1:{pair.primary.port}"
 
         again = fleet.reply(fleet.send("write", id=before.id, request_id="again"))
         assert (again["replayed"], again["content"]) == (True, first["content"])

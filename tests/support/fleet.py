@@ -23,7 +23,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import redis
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from tests.support import journal, promises
@@ -124,6 +124,17 @@ class Fleet:
             self.recorder.watch(topic, partitions, kind)
         return topic
 
+    def create_pool(self, name):
+        """Create a pool's topics."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, create_topics(Settings(**self.settings, pool=name), self.partitions)).result()
+
+    def delete_records(self, last):
+        """Up to and including this one, in its partition."""
+        topic, partition, offset = last.source.split("/")
+        for deletion in self.admin.delete_records([TopicPartition(topic, int(partition), int(offset) + 1)]).values():
+            deletion.result()
+
     def configure_topic(self, name, **config):
         """Change the configuration of NS.<name>, and wait until Kafka reports it."""
         config, change = {key.replace("_", "."): str(value) for key, value in config.items()}, AlterConfigOpType.SET
@@ -145,10 +156,14 @@ class Fleet:
         ours["PYTHONDONTWRITEBYTECODE"] = ""  # or each process would compile the whole package anew
         return os.environ | ours | {journal.FOLDER: str(self.folder), "PYTHONPATH": str(ROOT)} | (env or {})
 
-    def start_worker(self, app=APP, *, wait=True, env=None, toolfleet=TOOLFLEET, **settings):
-        """`app` is a module of this repository, or a file in `self.folder`. `toolfleet` is the command."""
+    def start_worker(self, app=APP, *, wait=True, env=None, toolfleet=TOOLFLEET, own_session=False, **settings):
+        """`app` is a module of this repository, or a file in `self.folder`. `toolfleet` is the command.
+
+        With no app, it only forwards.
+        """
         log = self.folder / f"worker-{len(self.workers)}.log"
-        worker = WorkerProcess([*toolfleet, "worker", app], self.environment(env, **settings), self.folder, log)
+        command, environment = [*toolfleet, "worker", *filter(None, [app])], self.environment(env, **settings)
+        worker = WorkerProcess(command, environment, self.folder, log, start_new_session=own_session)
         self.workers.append(worker)
         return worker.wait_ready() if wait else worker
 

@@ -174,7 +174,8 @@ class Recorder:
             except KafkaException:  # a new topic has no leader yet, or this client keeps one from before a restart
                 self._admin = AdminClient({"bootstrap.servers": self._kafka, "log_level": 0})
                 return None
-            return [[found[p.topic, p.partition] for p in partitions]]
+            # A negative offset is no answer: nothing would ever be read up to it.
+            return min(found.values(), default=0) >= 0 and [[found[p.topic, p.partition] for p in partitions]]
 
         return eventually(ask, "Kafka to list offsets")[0]
 
@@ -185,11 +186,14 @@ class Recorder:
         firsts, ends = (self.offsets(partitions, which) for which in (OffsetSpec.earliest(), OffsetSpec.latest()))
         bounds = list(zip(firsts, ends, strict=True))
 
-        def read():
-            positions = self._do(self._positions).values()
-            return all(max(at, first) >= end for at, (first, end) in zip(positions, bounds, strict=True))
+        def unread():
+            places = zip(self._do(self._positions).items(), bounds, strict=True)
+            return {place: (at, end) for (place, at), (first, end) in places if max(at, first) < end}
 
-        eventually(read, "the history to catch up with Kafka")
+        try:
+            eventually(lambda: not unread(), "the history to catch up with Kafka")
+        except AssertionError as error:
+            raise AssertionError(f"{error}; positions and ends: {unread()}") from None
 
     def _do(self, function, *arguments):
         # The consumer admits one thread at a time, and one that polls in a loop starves the others.

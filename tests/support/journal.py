@@ -26,15 +26,22 @@ def note(event, **fields):
     os.write(_descriptor(), f"{line}\n".encode())
 
 
-def begin(ctx, tool, kind):
+def append(folder, line):
+    """For a test that acts as a service outside."""
+    with Path(folder, "journal.jsonl").open("a") as file:
+        file.write(f"{json.dumps(line | {'time': time.time()})}\n")
+
+
+def begin(ctx, tool, kind, **more):
     """Note a start, and return a function that notes the attempt's "effect", "no_effect" or "end".
 
     `kind` is read, guarded, idempotent, or approved: guarded, and only with a person's approval.
+    A tool that runs in steps gives the number of each as `step`.
     """
     fields = {"tenant": ctx.tenant, "id": ctx.id, "request_id": ctx.request_id, "attempt": ctx.attempt}
 
     def step(event):
-        note(event, tool=tool, kind=kind, **fields)
+        note(event, tool=tool, kind=kind, **fields, **more)
 
     step("start")
     return step

@@ -1,6 +1,7 @@
 """The promises, each a checker that takes a history and yields (call id, what is wrong), in linear time."""
 
 import json
+import math
 from collections import defaultdict
 
 from pydantic import ValidationError
@@ -30,20 +31,20 @@ def answered(history):
 
 
 def committed_safely(history):
-    """1. No offset is committed past a request that is neither answered nor parked."""
+    """1. No offset is committed past a request that is neither answered nor waiting in the ledger."""
     for request in history.requests:
         if request.offset < history.commits.get((request.topic, request.partition), 0) and owed(history, request):
-            parked = any(reply.get("error") == "pending_approval" for reply in history.replies_to(request.name))
-            if not parked:
+            replies = history.replies_to(request.name)
+            if not any(reply.get("error") == "pending_approval" or reply.get("waiting") for reply in replies):
                 yield request.get("id"), f"the commit is past {request}, which lacks {owed(history, request)}"
 
 
 def once(history):
-    """2. A guarded handler starts again only after an attempt that had no effect."""
+    """2. A guarded handler, or one step of it, starts again only after an attempt that had no effect."""
     doubtful = {}
     for step in history.steps:
         if step.get("kind") in ("guarded", "approved"):
-            call = step["tenant"], step["id"]
+            call = step["tenant"], step["id"], step.get("step")
             if step["event"] == "start":
                 if call in doubtful:
                     yield step["id"], f"{step} came after {doubtful[call]}, which may have had an effect"
@@ -75,19 +76,36 @@ def honest(history):
                 yield name[1], f"{reply} hides {effect}"
 
 
-def consistent(history):
-    """4. The definite final replies to one effectful request agree."""
+def consistent(history, first_loss=math.inf):
+    """4. The definite final replies to one effectful request agree, except that Redis may have lost an ok's content.
+
+    After `first_loss`, a request that had failed may also be told of a later request's success.
+    """
     asks, _ = _asks(history)
     reads = {entry.name for entry in history.audit if entry.get("effect") == "read"}
     reads |= {_name(step) for step in history.steps if step.get("kind") == "read"}
     writes = {request.name for request in history.requests if request.get("allow_writes") is True} - reads
+    summaries = {
+        (e.get("tenant"), e.get("id"), e.get("summary")) for e in history.audit if e.get("status") == "success"
+    }
     for name in writes:
         finals = [r for r in history.finals_to(name) if r.get("error") not in ("outcome_unknown", "invalid_request")]
+        if finals and not min(finals, key=lambda reply: reply.timestamp).get("ok"):
+            finals = [r for r in finals if not (r.get("ok") and r.get("replayed") and r.timestamp > first_loss * 1000)]
         if len(finals) > 1:
-            answers = {json.dumps([r.get("ok"), r.get("error"), r.get("content")], sort_keys=True) for r in finals}
+            whole = [r for r in finals if not _lost_its_content(r, summaries)]
+            answers = {json.dumps([r.get("ok"), r.get("error"), r.get("content")], sort_keys=True) for r in whole}
+            if len(whole) < len(finals) and not any(r.get("ok") for r in whole):
+                answers.add("ok")
             # Requests that share a name and ask for different things may each have an answer of their own.
             if len(answers) > len(asks[name]):
                 yield name[1], f"the final replies disagree: {finals}"
+
+
+def _lost_its_content(reply, summaries):
+    """Whether it is a truncated replay of a success, with the summary that the audit trail has of that call."""
+    flags = reply.get("ok") and reply.get("replayed") and reply.get("truncated")
+    return flags and reply.get("summary") and (*reply.name[:2], reply["summary"]) in summaries
 
 
 def gated(history):

@@ -13,10 +13,11 @@ ASK = NAME | {"allow_writes": True}
 OK = NAME | {"final": True, "ok": True, "content": {"tenant": "acme"}}
 PROPOSED = NAME | {"phase": "proposed", "time": "2030-01-01T00:00:00Z", "authorization": "automatic"}
 PROPOSED |= {"status": "not_run"}
-OUTCOME = PROPOSED | {"phase": "outcome", "status": "success"}
+OUTCOME = PROPOSED | {"phase": "outcome", "status": "success", "summary": "write()"}
 START, EFFECT, NO_EFFECT = (NAME | {"event": e, "kind": "guarded", "time": 0} for e in ("start", "effect", "no_effect"))
 LETTER = {"source": "requests/0/0", "reason": "outcome_unknown", "tenant": "acme", "id": "1"}
 AGAIN = {"request_id": "2"}
+LOST = OK | {"content": None, "replayed": True, "truncated": True, "summary": "write()"}
 
 
 def error(code, final=True):
@@ -50,6 +51,7 @@ GOOD = {
     "a second start after no effect": {"steps": [START, NO_EFFECT, START, EFFECT]},
     "an idempotent call run twice": {"steps": [step | {"kind": "idempotent"} for step in (START, EFFECT) * 2]},
     "a conflict": {"requests": [ASK, ASK | {"tool": "other"}], "replies": [OK, error("conflict")]},
+    "a replay whose content Redis lost": {"replies": [OK, LOST]},
     "a replay": retried(OK),
     "a dead letter": UNREADABLE | {"dead": [{"source": "requests/0/0", "reason": "invalid_request"}], "commit": 1},
 }
@@ -68,6 +70,10 @@ BAD = [
     ("honest", retried(error("expired"))),
     ("consistent", {"replies": [OK, OK | {"content": 2}]}),
     ("consistent", {"replies": [error("failed"), error("expired")], "steps": []}),
+    *(("consistent", {"replies": [OK, LOST | {flag: False}]}) for flag in ("replayed", "truncated")),
+    *(("consistent", {"replies": [OK, LOST | {"summary": summary}]}) for summary in (None, "another()")),
+    ("consistent", {"replies": [error("failed"), LOST]}),
+    ("consistent", {"replies": [OK, LOST, OK | {"content": 2}]}),
     ("gated", {"requests": [NAME]}),
     ("gated", {"audit": [OUTCOME]}),
     ("gated", {"steps": [START | {"tenant": "other"}]}),

@@ -10,12 +10,12 @@ from tests.support.waiting import PATIENCE, JsonLines, eventually
 
 
 class WorkerProcess:
-    def __init__(self, command, environment, cwd, log):
+    def __init__(self, command, environment, cwd, log, **options):
         self._file = JsonLines(log)
         self._lines = []
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                command, env=environment, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command, env=environment, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
             )
         self.pid = self.process.pid
         self.may_exit = False

@@ -3,12 +3,16 @@
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.waiting import PATIENCE
+from toolfleet.errors import UsageError
+from toolfleet.settings import Settings
+from toolfleet.telemetry.tracing import Tracer
 
 APP = """
 import logging
@@ -37,7 +41,8 @@ from toolfleet import BlockingClient
 trace.set_tracer_provider(provider := TracerProvider())
 provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
 with BlockingClient("acme") as client, trace.get_tracer("agent").start_as_current_span("turn"):
-    assert client.call("sign_in", {"user": "u", "password": "canary-password"}, call_id="c1", allow_writes=True).ok
+    reply = client.call("sign_in", {"user": "u", "password": "canary-password"}, call_id="c1", allow_writes=True)
+    assert client.status(reply.id).reply.content == reply.content == {"echo": "canary-password"}
     assert not client.call("broken").ok
 """
 
@@ -119,3 +124,26 @@ def test_only_named_tenants_get_metrics_and_a_running_call_shows_its_age(fleet):
     worker.wait_metric("toolfleet_tenant_calls_total", 2)
     assert {s.labels["tenant"] for s in worker.samples() if "tenant" in s.labels} == {"acme", "(other)"}
     assert worker.metric("toolfleet_oldest_running_call_seconds") == 0
+
+
+@pytest.mark.parametrize(
+    ("variables", "outcome"),
+    [
+        ({"OTEL_TRACES_EXPORTER": "None", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, 0),
+        ({"OTEL_TRACES_EXPORTER": "otlp"}, 1),
+        ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"}, 1),
+        ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "OTEL_EXPORTER_OTLP_PROTOCOL is 'grpc'; use http/protobuf"),
+        ({"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/json"}, "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL is 'http/json'"),
+        ({"OTEL_TRACES_EXPORTER": "otlp,console"}, "OTEL_TRACES_EXPORTER is 'otlp,console'; use otlp or none"),
+    ],
+)
+def test_the_exporters_variables_are_obeyed_or_refused_by_name(variables, outcome, monkeypatch):
+    providers = []
+    monkeypatch.setattr("opentelemetry.trace.set_tracer_provider", providers.append)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match=outcome) if isinstance(outcome, str) else nullcontext():
+        Tracer(Settings()).export_by_default()
+    for provider in providers:
+        provider.shutdown()
+    assert len(providers) == (outcome == 1)

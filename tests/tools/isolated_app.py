@@ -82,7 +82,13 @@ def act(how: str = "return", note: str = ""):
             return "x" * 2_000_000
         case "unpicklable":
             return [lambda: 0]
+        case "generator":
+            return work_not_done()
     return os.getpid()
+
+
+def work_not_done():
+    yield
 
 
 class Trip(BaseModel):

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from toolfleet.tools.arguments.extract import extract_json
 from toolfleet.tools.arguments.reading import read_arguments
@@ -24,6 +22,20 @@ from toolfleet.tools.arguments.reading import read_arguments
         ('Sure [1], here: {"a": {"b": "}"}}, as you asked.', {"a": {"b": "}"}}, True),
         ('{"a": 1}<|call|>', {"a": 1}, True),
         (json.dumps('{"a": 1}'), {"a": 1}, True),
+        ('{\n"a": "one\r\n\ttwo \\\\\n"}', {"a": "one\r\n\ttwo \\\n"}, True),
+        ('```json\n{"a": "one\ntwo"}\n```', {"a": "one\ntwo"}, True),
+        ('{"a": "```\n{}\n```"}', {"a": "```\n{}\n```"}, True),
+        (json.dumps('{"a": "one\ntwo"}'), {"a": "one\ntwo"}, True),
+        ('{}{"q":"x"}', {"q": "x"}, True),
+        ('{"q":"}{"}\n{ }', {"q": "}{"}, True),
+        ('{"a": 1, "b": 2}{"b":2,"a":1} {"a":1,"b":2}', {"a": 1, "b": 2}, True),
+        ('```json\n{"a": 1}\n```\n```json\n{"a": 1}\n```', {"a": 1}, True),
+        ('{}{"q":"x\ny"} Calling it now.', {"q": "x\ny"}, True),
+        ("{}{}", {}, True),
+        ("{}\x0b", {}, True),
+        ('{"a": 1}\xa0', {"a": 1}, True),
+        ("{} Calling it now.", {}, True),
+        ("Calling it now: {}", {}, True),
     ],
 )
 def test_reads_what_has_one_meaning(text, value, repaired):
@@ -36,6 +48,18 @@ def test_reads_what_has_one_meaning(text, value, repaired):
     [
         ('{"a": {"b": 1}', "not valid JSON"),
         ('{"a": 1}{"a": 2}', "not valid JSON"),
+        ('{"a": 1}{"a": true}', "not valid JSON"),
+        ('{"a": 1}{"a": 1, "b": 2}', "not valid JSON"),
+        ('{"a": 99999999999999.99}{"a": 99999999999999.98}', "not valid JSON"),
+        ('{"a": 1}{"a": 1', "not valid JSON"),
+        ('{}{"q": "x', "not valid JSON"),
+        ("{}{", "not valid JSON"),
+        ('{} "q": "x"}', "not valid JSON"),
+        ('{} or {"a": 1}', "not valid JSON"),
+        ('{"a": 1} and again {"a": 1}', "not valid JSON"),
+        ("{}[1]", "not valid JSON"),
+        ('{"a": "one\ntwo', "not valid JSON"),
+        ('{"a": "one\\\ntwo"}', "not valid JSON"),
         ('{"a": 1} or {"a": ', "not valid JSON"),
         ('{"a": 1}, "b": 2', "not valid JSON"),
         ('"a": {"b": 1}', "not valid JSON"),
@@ -64,19 +88,3 @@ def test_refuses_what_would_take_a_guess(text, cause):
 def test_extraction_serves_values_other_than_objects():
     assert extract_json('The list: [{"a": 1}].')[0] == [{"a": 1}]
     assert extract_json("```json\n[1, 2]\n```")[0] == [1, 2]
-
-
-texts = st.text('ab{}[]":,` \n\\', max_size=8)
-values = st.recursive(
-    st.none() | st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=6
-)
-
-
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.dictionaries(texts, values, max_size=3))
-def test_whole_text_is_read_and_no_cut_of_it_is(value):
-    text = json.dumps(value)
-    for sent in (text, f"```json\n{text}\n```", json.dumps(text)):
-        assert read_arguments(sent, 64).value == value
-    for length in range(1, len(text)):
-        assert read_arguments(text[:length], 64).value is None

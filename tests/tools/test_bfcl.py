@@ -56,7 +56,7 @@ def test_every_schema_registers_and_every_verdict_equals_jsonschemas():
         answer = answers.pop(row["id"])[function["name"]]
         for n in range(max([1, *map(len, answer.values())])):
             sent = choose(answer, n)
-            checked = tools.find(name).validate(read_arguments(json.dumps(sent), 64).value)
+            checked = tools.registry.candidates(name)[0].validate(read_arguments(json.dumps(sent), 64).value)
             # As sent, an answer is valid exactly when it needs no repair and has no issue.
             assert (not checked.issues and not checked.repairs) == reference.is_valid(sent), row["id"]
             assert (not checked.issues) == reference.is_valid(checked.value), row["id"]

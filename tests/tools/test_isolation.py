@@ -38,7 +38,7 @@ def define(handler=app.act, tools=None, **options):
 async def warm(runner, *arguments, **options):
     tools = define(*arguments, **options)
     await runner.warm(tools.registry.tools())
-    return tools.find("t")
+    return tools.registry.candidates("t")[0]
 
 
 def context():
@@ -92,7 +92,9 @@ async def test_two_tools_of_one_name_keep_their_own_schema_and_handler(runner):
     options = {"effect": "read", "isolation": "process", "processes": 1}
     raw.add("t", app.describe, {"type": "object"}, **options)
     typed.add("t", app.describe.__wrapped__, app.Trip, **options)  # as when a decorator stands above the registration
-    replies = await asyncio.gather(*(reply(runner, tools.find("t"), day="2030-01-02") for tools in (raw, typed)))
+    replies = await asyncio.gather(
+        *(reply(runner, tools.registry.candidates("t")[0], day="2030-01-02") for tools in (raw, typed))
+    )
     assert [reply["content"] for reply in replies] == [["wrapped", "dict"], "Trip"]
 
 
@@ -100,7 +102,7 @@ async def test_errors_and_awkward_results_mean_what_they_do_in_the_worker(runner
     isolated = await warm(runner)
     tools = Toolbox()
     tools.tool("t", effect="write")(app.act)
-    inline, first = tools.find("t"), await pid(runner, isolated)
+    inline, first = tools.registry.candidates("t")[0], await pid(runner, isolated)
     for how in ("refuse", "unreachable", "wrap", "stray", "sys.exit", "large", "unpicklable"):
         with capture_logs() as logs:
             here, there = await reply(runner, inline, how=how), await reply(runner, isolated, how=how)
@@ -232,7 +234,7 @@ async def test_a_reimported_module_gets_new_processes_and_a_broken_one_has_no_ef
     source.write_text("1 / 0")
     with pytest.raises(SetupError, match=r"tool 't'.*ZeroDivisionError.*edited.py, line 1"):
         await warm(runner, function)
-    refused = await reply(runner, define(function).find("t"))
+    refused = await reply(runner, define(function).registry.candidates("t")[0])
     assert (refused["error"], refused["retryable"]) == ("failed", True)
 
 
@@ -268,3 +270,9 @@ async def test_what_a_subprocess_would_not_find_is_refused_at_start_up(runner):
 def test_wrong_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         define(**options)
+
+
+@pytest.mark.parametrize(("effect", "error"), [("write", "outcome_unknown"), ("read", None)])
+async def test_a_returned_generator_is_no_success_of_an_effectful_tool(runner, effect, error):
+    answer = await reply(runner, await warm(runner, effect=effect), how="generator")
+    assert (answer.get("error"), "is a generator" in answer.get("detail", "")) == (error, error is not None)

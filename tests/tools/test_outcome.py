@@ -15,6 +15,7 @@ from toolfleet.tools import Toolbox, ToolError, ToolOutput
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.ending import Cancelled, Raised, Returned, TimedOut, outcome_of
 from toolfleet_contracts import EffectRecord, Image, Issue, Reply, jsontext
+from toolfleet_contracts.trust import text_for_model
 
 
 class Receipt(BaseModel):
@@ -31,7 +32,7 @@ class Row:
 def judge(ending, effect="write", max_bytes=2000, **options):
     tools = Toolbox()
     tools.add("t", lambda ctx, arguments: None, {}, effect=effect, **options)
-    outcome = outcome_of(tools.find("t"), ending, 1, 2.5, max_bytes)
+    outcome = outcome_of(tools.registry.candidates("t")[0], ending, 1, 2.5, max_bytes)
     assert len(outcome.body) <= max_bytes
     return outcome
 
@@ -113,7 +114,7 @@ def test_refusals():
         (nested(63), nested(63), False),
         ({"a": float("nan"), "b": 1}, {"a": "<nan>", "b": 1}, True),
         (Receipt(total=1, rate=float("inf")), {"total": "1", "rate": "<inf>"}, True),
-        ({1}, [1], True),
+        ({1}, [1], False),
         (b"\xff", "<1 bytes>", True),
         (["a\ud800"], ["a?"], True),
         ({1: "a", "1": "b"}, {"1": "b"}, True),
@@ -172,3 +173,11 @@ def test_ready_made_text_that_is_not_one_json_value_is_described(text):
     body = json.loads(Outcome.success(orjson.Fragment(text), "untrusted", 1, 0, 1000).body)
 
     assert (body["content"], body["trust"], body["truncated"]) == ("<Fragment, which is not JSON>", "untrusted", True)
+
+
+def test_the_model_is_told_of_images_that_were_left_out():
+    small, large = ({"media_type": "image/png", "data": "QUJD" * size} for size in (1, 1000))
+    outcome = Outcome.success(ToolOutput.trusted({"n": 1}, images=[large, small, "junk"]), "trusted", 1, 1.0, 1000)
+    sent = reply(outcome)
+    assert (sent.content, len(sent.images), sent.images_left_out) == ({"n": 1}, 1, 2)
+    assert "2 of the result's images were too large" in text_for_model(sent)

@@ -16,7 +16,7 @@ def define(**options):
 
     tools = Toolbox()
     tools.tool(**{"effect": "write", **options})(pay)
-    return tools.find("pay")
+    return tools.registry.candidates("pay")[0]
 
 
 async def reconcile(tool):
@@ -66,7 +66,7 @@ async def test_an_empty_result_still_confirms(found):
 async def test_with_a_raw_schema_reconcile_takes_the_context_and_the_arguments():
     tools = Toolbox()
     tools.add("t", lambda *_: 0, {"type": "object"}, effect="write", reconcile=lambda ctx, sent: [ctx.id, sent])
-    assert jsontext.loads((await reconcile(tools.find("t"))).body)["content"] == ["1", {"to": "ann"}]
+    assert jsontext.loads((await reconcile(tools.registry.candidates("t")[0])).body)["content"] == ["1", {"to": "ann"}]
 
 
 def _says_not_applied():

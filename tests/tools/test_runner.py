@@ -30,7 +30,7 @@ def context(**fields):
 def define(handler, **options):
     tools = Toolbox()
     tools.tool(**{"name": "t", "effect": "write", **options})(handler)
-    return tools.find(tools.names()[0])
+    return tools.registry.candidates(tools.names()[0])[0]
 
 
 def start(runner, handler, timeout=30, name="t", **arguments):
@@ -212,7 +212,7 @@ from toolfleet.tools.run.runner import Runner
 async def main():
     tools, runner, entered = Toolbox(), Runner(1), threading.Event()
     tools.tool("t", effect="write")(lambda: entered.set() or threading.Event().wait())
-    tool = tools.find("t")
+    tool = tools.registry.candidates("t")[0]
     attempt = runner.start(tool, tool.validate({}), ToolContext(tenant="a", id="1", request_id="1"), 30, 1000)
     entered.wait()
     await runner.close()

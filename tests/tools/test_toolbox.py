@@ -47,7 +47,7 @@ def test_schema_comes_from_the_signature_and_docstring():
         """
 
     assert tools.tool(effect="write")(send) is send
-    tool = tools.find("send")
+    tool = tools.registry.candidates("send")[0]
     assert tool.description == "Send it.\n\nAt once."
     assert tool.input_schema == {
         "type": "object",
@@ -71,7 +71,7 @@ def test_a_lone_model_is_the_schema_and_a_name_can_be_replaced():
     def order(ctx: ToolContext, order: Order): ...
 
     assert tools.names() == ["order"]
-    tool = tools.find("order")
+    tool = tools.registry.candidates("order")[0]
     assert (tool.description, tool.guarded) == ("Place an order.", False)
     assert tool.validate({"item": "tea"}).bound == Order(item="tea")
 
@@ -79,8 +79,8 @@ def test_a_lone_model_is_the_schema_and_a_name_can_be_replaced():
 def test_a_tool_without_arguments_takes_none():
     tools = Toolbox()
     tools.tool(name="ping", effect="read")(lambda: "pong")
-    assert tools.find("ping").validate({}).issues == []
-    assert tools.find("ping").validate({"a": 1}).issues[0].path == "/a"
+    assert tools.registry.candidates("ping")[0].validate({}).issues == []
+    assert tools.registry.candidates("ping")[0].validate({"a": 1}).issues[0].path == "/a"
 
 
 @pytest.mark.parametrize(

@@ -51,13 +51,13 @@ def typed(kind):
 
     tools = Toolbox(providers=())
     tools.tool(effect="read")(handler)
-    return tools.find("handler")
+    return tools.registry.candidates("handler")[0]
 
 
 def raw(schema):
     tools = Toolbox(providers=())
     tools.add("raw", lambda ctx, arguments: None, schema, effect="read")
-    return tools.find("raw")
+    return tools.registry.candidates("raw")[0]
 
 
 def said(tool, value):
@@ -102,7 +102,7 @@ ROUNDED = "has too many digits for a floating-point number, and would be rounded
     ("kind", "sent", "issue"),
     [
         (int, True, "/x: must be an integer, not a boolean"),
-        (int, "5", "/x: must be an integer, not a string"),
+        (int, "5.5", "/x: must be an integer, not a string"),
         (int, 5.5, "/x: must be an integer, not a fraction"),
         (int, None, "/x: must be an integer, not null"),
         (bool, 1, "/x: must be a boolean, not an integer"),
@@ -143,7 +143,7 @@ def test_floats_never_become_infinite_or_nan():
 
 def test_typed_and_raw_tools_use_the_same_words():
     tool = typed(Person)
-    value = {"x": {"age": "1"}, "other": [], "tenant": "b"}
+    value = {"x": {"age": "one"}, "other": [], "tenant": "b"}
     assert said(tool, value) == [
         "/other: must be an integer, not an array",
         "/tenant: is not a known argument",
@@ -177,7 +177,7 @@ def test_a_handler_cannot_change_what_policy_and_audit_see():
 
 def test_own_validators_report_beside_the_schema_without_quoting():
     tool = typed(Annotated[str, AfterValidator(int)])
-    assert said(tool, {"x": "hunter2", "other": "1"}) == [
+    assert said(tool, {"x": "hunter2", "other": "one"}) == [
         "/other: must be an integer, not a string",
         "/x: invalid literal for int() with base 10: '…'",
     ]

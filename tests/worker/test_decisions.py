@@ -25,7 +25,7 @@ def delivery(**fields):
 
 
 def call(tool, **fields):
-    return Call(delivery(**fields), None, None, tool, None, None, Permission(), True, b"")
+    return Call(delivery(**fields), None, None, tool, None, None, Permission(), True, "", "", b"")
 
 
 def after(tool, *endings, **fields):
@@ -86,21 +86,21 @@ def test_a_refused_retry_hides_no_earlier_attempt(endings, refusal, error):
 
 def test_the_ledgers_word_goes_before_the_deliverys_own():
     done, failed = after(GUARDED, OK), after(GUARDED, NO)
-    replay = decisions.answer_to(call(GUARDED), Response("answer", done.outcome.body), EXPIRED, failed)
+    replay = decisions.answer_to(call(GUARDED), Response("answer", done.outcome.body), EXPIRED, failed, None)
     assert (replay.outcome.status, replay.replayed) == ("success", True)
-    assert decisions.answer_to(call(GUARDED), RECORDED, EXPIRED, failed) == Answer(EXPIRED)
-    assert decisions.answer_to(call(GUARDED), RECORDED, None, failed) == Answer(failed.outcome)
+    assert decisions.answer_to(call(GUARDED), RECORDED, EXPIRED, failed, None) == Answer(EXPIRED)
+    assert decisions.answer_to(call(GUARDED), RECORDED, None, failed, None) == Answer(failed.outcome)
     for each in (GUARDED, IDEMPOTENT):
-        answer = decisions.answer_to(call(each), Response("unknown", why="lapsed"), None, None)
+        answer = decisions.answer_to(call(each), Response("unknown", why="lapsed"), None, None, None)
         assert (answer.outcome.retryable, letter_with(answer)) == (each is IDEMPOTENT, "outcome_unknown")
     with pytest.raises(ValueError, match="no answer"):
-        decisions.answer_to(call(GUARDED), Response("a later release's"), None, done)
+        decisions.answer_to(call(GUARDED), Response("a later release's"), None, done, None)
 
 
 def test_a_call_that_is_set_aside_says_so_in_its_letter_whatever_its_outcome():
     killer = decisions.after_attempt(IDEMPOTENT, delivery(), decisions.KILLER, None)
     for response in (RECORDED, Response("unknown", why="earlier")):
-        assert letter_with(decisions.answer_to(call(IDEMPOTENT), response, None, killer)) == "worker_killer"
+        assert letter_with(decisions.answer_to(call(IDEMPOTENT), response, None, killer, None)) == "worker_killer"
 
 
 @pytest.mark.parametrize(
@@ -117,3 +117,11 @@ def test_a_call_that_is_set_aside_says_so_in_its_letter_whatever_its_outcome():
 )
 def test_who_allowed_a_call(permission, level, expected):
     assert authorization(permission, None if level is None else Decision(level, "ops", None)) == expected
+
+
+def test_after_steps_a_reply_is_a_replay_only_if_it_lacks_its_content():
+    whole, lacking = b'{"ok":true,"content":1}', b'{"ok":true,"content":"lost","truncated":true}'
+    stepped = call(GUARDED)
+    stepped.delivery.under_way = True
+    answers = [decisions.answer_to(stepped, Response("answer", body), None, None, None) for body in (whole, lacking)]
+    assert [answer.replayed for answer in answers] == [False, True]

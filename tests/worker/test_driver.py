@@ -11,6 +11,7 @@ from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import Metrics
 from toolfleet.tools import Toolbox
 from toolfleet.worker.intake.driver import Driver
+from toolfleet.worker.others import Others
 from toolfleet.worker.output.outbox import Outbox
 
 own = ContextVar("own")
@@ -59,7 +60,7 @@ async def test_a_cancellation_ends_every_wait_and_those_of_the_clean_up_too(driv
 
 
 async def test_a_record_that_joins_a_batch_after_its_timer_has_run_still_hears_of_it(monkeypatch):
-    outbox, ack = Outbox(Writer(Settings()), Settings(), Metrics(), Toolbox()), asyncio.Future()
+    outbox, ack = Outbox(Writer(Settings()), Settings(), Metrics(), Others(Toolbox().registry)), asyncio.Future()
     with monkeypatch.context() as patch:
         patch.setattr("toolfleet.worker.output.outbox._PROMPT_SECONDS", 0)
         assert not await outbox.promptly(ack)

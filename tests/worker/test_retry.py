@@ -18,7 +18,7 @@ def tool(effect="read", retries=3, **options):
         retries=retries,
         **options,
     )
-    return tools.find("t")
+    return tools.registry.candidates("t")[0]
 
 
 @pytest.mark.parametrize(

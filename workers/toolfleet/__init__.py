@@ -4,30 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from toolfleet.client import BlockingClient, Client, NoReply
+    from toolfleet.client import BlockingClient, BlockingHandle, Client, CompletionError, Handle, NoReply, Update
     from toolfleet.errors import SetupError
-    from toolfleet.tools import Toolbox, ToolContext, ToolError, ToolOutput
-    from toolfleet_contracts import Reply, ToolCall
+    from toolfleet.store.errors import StoreError
+    from toolfleet.store.file import File
+    from toolfleet.tools import AuthRequired, Toolbox, ToolContext, ToolError, ToolOutput
+    from toolfleet_contracts import CallStatus, Reply, ToolCall
 
 __all__ = [
+    "AuthRequired",
     "BlockingClient",
+    "BlockingHandle",
+    "CallStatus",
     "Client",
+    "CompletionError",
+    "File",
+    "Handle",
     "NoReply",
     "Reply",
     "SetupError",
+    "StoreError",
     "ToolCall",
     "ToolContext",
     "ToolError",
     "ToolOutput",
     "Toolbox",
+    "Update",
 ]
 
 
 _HOMES = {
-    "toolfleet.client": ("BlockingClient", "Client", "NoReply"),
+    "toolfleet.client": (
+        "BlockingClient",
+        "BlockingHandle",
+        "Client",
+        "CompletionError",
+        "Handle",
+        "NoReply",
+        "Update",
+    ),
     "toolfleet.errors": ("SetupError",),
-    "toolfleet.tools": ("Toolbox", "ToolContext", "ToolError", "ToolOutput"),
-    "toolfleet_contracts": ("Reply", "ToolCall"),
+    "toolfleet.store.errors": ("StoreError",),
+    "toolfleet.store.file": ("File",),
+    "toolfleet.tools": ("AuthRequired", "Toolbox", "ToolContext", "ToolError", "ToolOutput"),
+    "toolfleet_contracts": ("CallStatus", "Reply", "ToolCall"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Tries again an operation on Kafka or Redis that has failed once."""
+"""Retries an operation on Kafka or Redis that has already failed once."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -31,6 +31,6 @@ async def until_it_works(
             raise
 
     note(first)
-    # A positive predicate: tenacity's negative ones would retry a cancellation too. And asyncio's own sleep: where
-    # trio is imported, tenacity's asks for the current task, which a call does not have.
+    # Not `retry_if_not_exception_type`, which would retry a cancellation too. And not tenacity's own sleep: when trio
+    # is imported, that asks for the current task, and a worker's calls have none.
     return await AsyncRetrying(sleep=asyncio.sleep, retry=retry_if_exception_type(on))(pause_and_try)

@@ -23,6 +23,7 @@ from toolfleet_contracts.jsontext import MAX_DEPTH
 
 # These have no flag, which `ps` would show. Each can be read from a file instead, named by NAME_file.
 SECRETS = ("kafka_password", "redis_password", "redis_sentinel_password", "webhook_secret")
+DEFAULT_POOL = "default"
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -71,9 +72,22 @@ def _web_url(url: str) -> str:
     return url
 
 
+def _store_url(url: str) -> str:
+    if not re.fullmatch(r"(s3|gs|az)://[\w.-]+(/[^\s?#]*)?|file:///[^?#]+", url):
+        raise ValueError("must be a URL such as s3://BUCKET, gs://BUCKET, az://CONTAINER or file:///FOLDER")
+    return url
+
+
 def _namespace(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
         raise ValueError("must be up to 100 letters, digits, dots, hyphens or underscores")
+    return name
+
+
+def pool_name(name: str) -> str:
+    # It must suit a topic, in which a dot would be ambiguous, and a Kubernetes object.
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9_-]{0,38}[a-z0-9])?", name):
+        raise ValueError("must be up to 40 small letters and digits, with any hyphens or underscores between them")
     return name
 
 
@@ -150,6 +164,10 @@ class Settings(BaseSettings):
     """Prefixes the topics, the consumer group and every Redis key."""
     tenant_topics: Annotated[tuple[Annotated[str, AfterValidator(_topic_part)], ...], NoDecode, _Commas] = ()
     """Tenants that have topics of their own, separated by commas."""
+    pool: Annotated[str, AfterValidator(pool_name)] = DEFAULT_POOL
+    """The pool that a worker belongs to. Each has its own tools, topics and consumer group."""
+    pool_build: str = Field("", max_length=200)
+    """Names what is deployed in the pool, so that an autoscaler can see when the catalog is of an earlier build."""
     http: Annotated[str, AfterValidator(_address)] = "127.0.0.1:9464"
     """Where a worker serves /metrics, /healthz and /readyz. Port 0 picks a free one."""
     concurrency: int = Field(1000, ge=1, le=100_000)
@@ -166,6 +184,8 @@ class Settings(BaseSettings):
     """How long the ledger remembers a finished call."""
     allow_eviction: bool = False
     """Start even if Redis may evict keys, which can make a guarded call run twice."""
+    replica_wait_seconds: float = Field(5, ge=0, le=300)
+    """How long claims wait for a Redis replica that is gone or behind, before they go on without it. 0 never waits."""
     policy: Path | None = None
     """The policy file, which is read again whenever it changes."""
     policy_function: str | None = None
@@ -183,7 +203,17 @@ class Settings(BaseSettings):
     max_request_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
     """The largest request."""
     max_reply_bytes: int = Field(MAX_BYTES, ge=1000, le=50_000_000)
-    """The largest reply. A larger result is cut."""
+    """The largest reply. A larger result is stored or, with no store, cut."""
+    store: Annotated[str, AfterValidator(_store_url)] | None = None
+    """Where large results and files go: an s3://, gs://, az:// or file:// URL."""
+    store_threshold_bytes: int = Field(80_000, ge=1000)
+    """With a store, a larger result is stored, and its reply has a preview."""
+    store_timeout_seconds: float = Field(10, gt=0, le=300)
+    """How long the store may be silent, or take over 5 MB of an upload, before it counts as unavailable."""
+    max_result_bytes: int = Field(50_000_000, ge=1000, le=1_000_000_000)
+    """The largest stored result. A larger one is cut."""
+    max_file_bytes: int = Field(1_000_000_000, ge=1, le=50_000_000_000)
+    """The largest file."""
     max_depth: int = Field(MAX_DEPTH, ge=2, le=128)
     """The deepest nesting in a request."""
     max_open_bytes: int = Field(64_000_000, ge=1000)
@@ -219,7 +249,7 @@ class Settings(BaseSettings):
             raise ValueError(f"cannot be read from the file that {named(name)} names: {cause}") from None
         if not secret:
             raise ValueError(f"is missing: the file that {named(name)} names is empty")
-        if given not in (None, secret):  # the same is no conflict, since settings are passed on whole
+        if given not in (None, secret):  # both are set, and equal, when settings are passed to another process
             raise ValueError(f"is given, and so is {named(name)}; keep one")
         return secret
 

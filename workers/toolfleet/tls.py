@@ -1,4 +1,4 @@
-"""TLS to Kafka and to Redis: what to trust and show, and why a connection fails."""
+"""TLS to Kafka and to Redis: which certificates to use, and why a connection fails."""
 
 import asyncio
 import ssl
@@ -11,7 +11,7 @@ from toolfleet.settings import Settings, named
 Server = Literal["kafka", "redis"]
 
 _PROBE_SECONDS = 2
-_VERDICT_SECONDS = 0.5
+_REFUSAL_SECONDS = 0.5
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a certificate of another host, or address
 
 
@@ -46,13 +46,13 @@ async def fault(settings: Settings, server: Server, host: str, port: int) -> str
     except OSError:
         return None
     failure: OSError | None = None
-    shaken = hung_up = False
+    handshake_done = hung_up = False
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             await writer.start_tls(context(settings, server), server_hostname=host)
-        shaken = True
+        handshake_done = True
         with suppress(TimeoutError):  # in TLS 1.3, a client's certificate is refused only after the handshake
-            async with asyncio.timeout(_VERDICT_SECONDS):
+            async with asyncio.timeout(_REFUSAL_SECONDS):
                 hung_up = not await reader.read(1)
     except OSError as error:
         failure = error
@@ -61,7 +61,7 @@ async def fault(settings: Settings, server: Server, host: str, port: int) -> str
 
     alert = "ALERT" in (getattr(failure, "reason", None) or "")
     unverified = failure if isinstance(failure, ssl.SSLCertVerificationError) else None
-    speaks_tls = shaken or alert or unverified
+    speaks_tls = handshake_done or alert or unverified
     if not is_on(settings, server):
         fix = f"set {named('kafka_tls')}" if server == "kafka" else f"start {named('redis')} with rediss://"
         return f"expects TLS; {fix}" if speaks_tls else None

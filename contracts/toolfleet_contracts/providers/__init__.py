@@ -41,10 +41,14 @@ def read_turn(provider: Provider, message: object) -> Turn:
     return turn
 
 
-def result_messages(provider: Provider, calls: Sequence[ToolCall], replies: Sequence[Reply]) -> list[dict[str, Any]]:
-    """What to add to the conversation after the model's own turn."""
+def result_messages(
+    provider: Provider, calls: Sequence[ToolCall], replies: Sequence[Reply], *, max_chars: int | None = None
+) -> list[dict[str, Any]]:
+    """What to add to the conversation after the model's own turn. A result of more than `max_chars` is cut."""
     format = _format(provider)
-    results = [(call, Shown.of(reply, format.image_types)) for call, reply in zip(calls, replies, strict=True)]
+    results = [
+        (call, Shown.of(reply, format.image_types, max_chars)) for call, reply in zip(calls, replies, strict=True)
+    ]
     return format.messages(results) if results else []
 
 

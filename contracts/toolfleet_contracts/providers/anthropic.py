@@ -9,24 +9,24 @@ from toolfleet_contracts.providers.common import (
     blocks,
     described,
     field,
-    plain_schema,
     proposal,
 )
-
-OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
+from toolfleet_contracts.providers.finish import Finish
+from toolfleet_contracts.providers.forms import anthropic_schema
 
 
 class Anthropic:
     image_types = IMAGE_TYPES
 
     def definitions(self, tools: list[ToolDescriptor]) -> list[Json]:
-        return [described(tool) | {"input_schema": plain_schema(tool)} for tool in tools]
+        return [described(tool) | {"input_schema": anthropic_schema(tool)} for tool in tools]
 
     def read(self, message: object) -> Turn:
         content = blocks(message)
         uses = [block for block in content if field(block, "type") == "tool_use"]
         calls = [proposal(field(use, "name"), field(use, "input"), field(use, "id")) for use in uses]
-        return Turn(calls, bool(uses) and uses[-1] is content[-1] and field(message, "stop_reason") in OUT_OF_TOKENS)
+        finish = Finish.of(field(message, "stop_reason"))
+        return Turn.of(calls, finish, ends_in_call=bool(uses) and uses[-1] is content[-1])
 
     def messages(self, results: list[tuple[ToolCall, Shown]]) -> list[Json]:
         return [{"role": "user", "content": [_result(call, shown) for call, shown in results]}]

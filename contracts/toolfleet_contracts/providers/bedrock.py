@@ -3,7 +3,6 @@
 import base64
 
 from toolfleet_contracts import ToolCall, ToolDescriptor
-from toolfleet_contracts.providers.anthropic import OUT_OF_TOKENS
 from toolfleet_contracts.providers.common import (
     IMAGE_TYPES,
     Json,
@@ -12,16 +11,17 @@ from toolfleet_contracts.providers.common import (
     blocks,
     described,
     field,
-    plain_schema,
     proposal,
 )
+from toolfleet_contracts.providers.finish import Finish
+from toolfleet_contracts.providers.forms import anthropic_schema
 
 
 class Bedrock:
     image_types = IMAGE_TYPES
 
     def definitions(self, tools: list[ToolDescriptor]) -> list[Json]:
-        return [{"toolSpec": described(tool) | {"inputSchema": {"json": plain_schema(tool)}}} for tool in tools]
+        return [{"toolSpec": described(tool) | {"inputSchema": {"json": anthropic_schema(tool)}}} for tool in tools]
 
     def read(self, message: object) -> Turn:
         content = blocks(field(field(message, "output"), "message") or message)
@@ -30,7 +30,7 @@ class Bedrock:
         ]
         calls = [proposal(field(use, "name"), field(use, "input"), field(use, "toolUseId")) for use in uses]
         is_last = bool(uses) and uses[-1] is field(content[-1], "toolUse")
-        return Turn(calls, is_last and field(message, "stopReason") in OUT_OF_TOKENS)
+        return Turn.of(calls, Finish.of(field(message, "stopReason")), ends_in_call=is_last)
 
     def messages(self, results: list[tuple[ToolCall, Shown]]) -> list[Json]:
         return [{"role": "user", "content": [{"toolResult": _result(call, shown)} for call, shown in results]}]

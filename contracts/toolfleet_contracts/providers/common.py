@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from toolfleet_contracts import Image, Reply, ToolCall, ToolDescriptor
-from toolfleet_contracts.strict import strict_schema
+from toolfleet_contracts.providers.finish import Finish, Permit
 from toolfleet_contracts.trust import text_for_model
 
 Json = dict[str, Any]
 IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
-_REFUSED_AT_ROOT = ("oneOf", "anyOf", "allOf", "not", "enum")
 
 
 class NotATurn(ValueError):
@@ -22,8 +21,19 @@ class NotATurn(ValueError):
 @dataclass(frozen=True, slots=True)
 class Turn:
     calls: list[ToolCall]
-    cut_off: bool = False
-    """The model ran out of tokens in its last call, whose arguments may parse and still be incomplete."""
+    permits: list[Permit]
+    """For each call, whether it may run."""
+    finish: Finish
+
+    @classmethod
+    def of(cls, calls: list[ToolCall], finish: Finish, *, ends_in_call: bool = True) -> Self:
+        last = len(calls) - 1 if ends_in_call else None
+        return cls(calls, [finish.permit(is_last=position == last) for position in range(len(calls))], finish)
+
+    @property
+    def cut_off(self) -> bool:
+        """The model was stopped within a call, whose arguments may parse and still be incomplete."""
+        return Permit.CUT_OFF in self.permits
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +45,9 @@ class Shown:
     is_error: bool
 
     @classmethod
-    def of(cls, reply: Reply, image_types: Collection[str] = IMAGE_TYPES) -> Self:
+    def of(cls, reply: Reply, image_types: Collection[str] = IMAGE_TYPES, max_chars: int | None = None) -> Self:
         # An API refuses the whole conversation for one blank text or one image that it cannot read.
-        text = text_for_model(reply)
+        text = text_for_model(reply, max_chars)
         text = text if text.strip() else "(no output)"
         images = [image for image in reply.images if image.media_type in image_types and _is_base64(image.data)]
         if left_out := len(reply.images) - len(images):
@@ -75,28 +85,15 @@ def blocks(message: object, *, key: str = "content") -> list[Any]:
     return list(content) if isinstance(content, list | tuple) else []
 
 
-def proposal(name: Any, arguments: Any, call_id: str | None) -> ToolCall:
-    """Arguments that are no object go on as text, for the worker to refuse."""
+def proposal(name: Any, arguments: Any, call_id: Any) -> ToolCall:
+    """Arguments that are not an object are passed on as text, for the worker to refuse."""
     if not (arguments is None or isinstance(arguments, str | Mapping)):
         arguments = json.dumps(arguments)
-    return ToolCall(name or "", arguments, call_id=call_id)
-
-
-def plain_schema(tool: ToolDescriptor) -> Json:
-    """The schema with a plain object at its root. The worker still checks the rules that this only describes."""
-    schema = {"properties": {}, **tool.input_schema, "type": "object"}
-    if rules := {word: schema.pop(word) for word in _REFUSED_AT_ROOT if word in schema}:
-        also = f"The arguments must also match this JSON Schema: {json.dumps(rules, ensure_ascii=False)}"
-        schema["description"] = f"{schema.get('description', '')} {also}".lstrip()
-    return schema
-
-
-def openai_schema(tool: ToolDescriptor) -> Json:
-    return strict_schema(tool.input_schema) if tool.strict else plain_schema(tool)
+    return ToolCall(str(name or ""), arguments, call_id=None if call_id is None else str(call_id))
 
 
 def described(tool: ToolDescriptor) -> Json:
-    """Bedrock refuses an empty description, and every API accepts none."""
+    """Bedrock refuses an empty description, and every API allows it to be left out."""
     return {"name": tool.name} | ({"description": tool.description} if tool.description.strip() else {})
 
 

@@ -9,9 +9,10 @@ from toolfleet_contracts.providers.common import (
     described,
     field,
     only,
-    plain_schema,
     proposal,
 )
+from toolfleet_contracts.providers.finish import Finish
+from toolfleet_contracts.providers.forms import plain_schema
 
 
 class Gemini:
@@ -22,16 +23,23 @@ class Gemini:
         return [{"functionDeclarations": declarations}] if tools else []
 
     def read(self, message: object) -> Turn:
-        if field(message, "candidates", "promptFeedback", "prompt_feedback") is not None:
-            message = field(only(field(message, "candidates") or (), "candidates"), "content")
-            if not field(message, "parts"):  # blocked, or stopped before its first word
-                return Turn([])
-        parts = blocks(field(message, "content") or message, key="parts")
-        calls = filter(None, (field(part, "functionCall", "function_call") for part in parts))
-        return Turn([proposal(field(call, "name"), field(call, "args"), field(call, "id")) for call in calls])
+        is_response = field(message, "candidates", "promptFeedback", "prompt_feedback") is not None
+        candidate = only(field(message, "candidates") or (), "candidates") if is_response else message
+        finish = Finish.of(field(candidate, "finishReason", "finish_reason"))
+        content = field(candidate, "content")
+        if is_response and not field(content, "parts"):  # blocked, or stopped before its first word
+            return Turn.of([], finish)
+        parts = [part for part in blocks(content or candidate, key="parts") if field(part, "text") or _call_in(part)]
+        asked = filter(None, map(_call_in, parts))
+        calls = [proposal(field(call, "name"), field(call, "args"), field(call, "id")) for call in asked]
+        return Turn.of(calls, finish, ends_in_call=bool(parts and _call_in(parts[-1])))
 
     def messages(self, results: list[tuple[ToolCall, Shown]]) -> list[Json]:
         return [{"role": "user", "parts": [{"functionResponse": _response(call, shown)} for call, shown in results]}]
+
+
+def _call_in(part: object) -> object:
+    return field(part, "functionCall", "function_call")
 
 
 def _response(call: ToolCall, shown: Shown) -> Json:

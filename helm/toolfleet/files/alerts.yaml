@@ -10,6 +10,16 @@ groups:
         annotations:
           summary: No worker reports, so calls may be going unanswered.
 
+      # Long enough for a pool to start from zero.
+      - alert: ToolfleetPoolDown
+        expr: >-
+          max by (namespace, job, pool) (toolfleet_pool_backlog_calls{job="toolfleet"}) > 0
+          and max by (namespace, job, pool) (toolfleet_pool_workers{job="toolfleet"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has no worker. Calls that wait for it: {{ $value }}."
+
       - alert: ToolfleetKafkaDown
         expr: count by (namespace, job) (toolfleet_kafka_up{job="toolfleet"} == 0) > 0
         for: 2m
@@ -26,14 +36,33 @@ groups:
 
       - alert: ToolfleetLedgerLost
         expr: max by (namespace, job) (increase(toolfleet_ledger_losses_total{job="toolfleet"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Redis lost data, so the ledger had to be repaired.
+
+      - alert: ToolfleetLedgerRepairing
+        expr: >-
+          max by (namespace, job) (toolfleet_ledger_repair_entries_left{job="toolfleet"})
+          and max by (namespace, job) (toolfleet_ledger_repairing{job="toolfleet"}) > 0
+        for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Redis lost the ledger, so a call that is sent again may run twice.
+          summary: "Effectful calls wait for a repair of the ledger. Audit entries left: {{ $value }}."
 
+      - alert: ToolfleetReplicaMissing
+        expr: max by (namespace, job) (toolfleet_ledger_replicas_missing{job="toolfleet"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis replicas that claims go on without: {{ $value }}."
+
+      # With hundreds of calls held, the backlog may be more of those.
       - alert: ToolfleetStalled
         expr: >-
           sum by (namespace, job) (toolfleet_backlog_calls{job="toolfleet"}) > 0
           unless sum by (namespace, job) (rate(toolfleet_queue_wait_seconds_count{job="toolfleet"}[5m])) != 0
+          unless sum by (namespace, job) (rate(toolfleet_priority_wait_seconds_count{job="toolfleet"}[5m])) != 0
+          unless sum by (namespace, job) (toolfleet_calls_held{job="toolfleet"}) >= 250
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -81,11 +110,35 @@ groups:
         annotations:
           summary: "A call has waited {{ $value | humanizeDuration }} for approval."
 
+      - alert: ToolfleetToolHeld
+        expr: sum by (namespace, job, tool, reason) (toolfleet_calls_held{job="toolfleet"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls to {{ $labels.tool }} are held, with the reason {{ $labels.reason }}."
+
       - alert: ToolfleetDeadLetters
         expr: sum by (namespace, job, reason) (increase(toolfleet_dead_letters_total{job="toolfleet"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "There are new dead letters with the reason {{ $labels.reason }}."
+
+      # Longer than a rollout takes, in which an old worker may meet the entries of a new one.
+      - alert: ToolfleetUnreadableEntries
+        expr: sum by (namespace, job) (increase(toolfleet_unreadable_entries_total{job="toolfleet"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers cannot read some ledger entries, so those calls wait.
+
+      - alert: ToolfleetStoreFailing
+        expr: >-
+          sum by (namespace, job, outcome)
+          (increase(toolfleet_store_operations_total{job="toolfleet", outcome=~"unavailable|damaged"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Operations on the store keep ending as {{ $labels.outcome }}."
 
       - alert: ToolfleetCallRunningLong
         expr: max by (namespace, job, pod, instance) (toolfleet_oldest_running_call_seconds{job="toolfleet"}) > 900

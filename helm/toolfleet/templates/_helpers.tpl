@@ -27,6 +27,39 @@ labels: {{- merge $labels (ternary (last .) dict (eq (len .) 3)) | toYaml | nind
 namespace="{{ .Release.Namespace }}", job="{{ include "toolfleet.name" . }}-workers"
 {{- end }}
 
+{{/*
+The groups of workers, as JSON: for each component, the values that it is rendered with. Those of a pool are the
+release's, with the pool's own laid over them.
+*/}}
+{{- define "toolfleet.groups" -}}
+{{- $groups := ternary (dict "workers" .Values) dict .Values.workers.enabled -}}
+{{- range $pool := .Values.pools -}}
+  {{- $component := printf "pool-%s" .name -}}
+  {{- if hasKey $groups $component }}{{ fail (printf "pools has %s twice" .name) }}{{ end -}}
+  {{- if gt (len (printf "%s-%s" (include "toolfleet.name" $) $component)) 63 -}}
+    {{- fail (printf "the pool %s would have a name of over 63 characters; shorten it, or set fullnameOverride" .name) -}}
+  {{- end -}}
+  {{- $values := deepCopy $.Values -}}
+  {{- /* Not env and envFrom, which hold the credentials of the default pool's tools. */ -}}
+  {{- $own := omit $values.workers "env" "envFrom" -}}
+  {{- range $key, $value := omit $pool "name" -}}
+    {{- if has $key (list "settings" "secrets" "keda") -}}
+      {{- range $name, $one := $value }}{{ $_ := set (get $values $key) $name $one }}{{ end -}}
+    {{- else if has $key (list "image" "app" "serviceAccountName" "nodeSelector" "tolerations") -}}
+      {{- $_ := set $values $key $value -}}
+    {{- else -}}
+      {{- $_ := set $own $key $value -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $_ := set $values "workers" $own -}}
+  {{- $_ := set $values $component $own -}}
+  {{- $_ := set $values "pool" (dict "name" .name "build" (printf "%s %s" $values.image $values.app | sha256sum | trunc 12)) -}}
+  {{- $_ := set $groups $component $values -}}
+{{- end -}}
+{{- if not $groups }}{{ fail "workers.enabled is false, and there are no pools" }}{{ end -}}
+{{- toJson $groups -}}
+{{- end }}
+
 {{/* Takes the root and a number of pods. A worker with no partition would do nothing. */}}
 {{- define "toolfleet.fitting" -}}
 {{- $values := (first .).Values -}}

@@ -40,6 +40,12 @@ settings that the component has no use for, so that it never holds those secrets
     {{- fail (printf "say where %s is, in settings.%s or secrets.%s" (title $name) $name $name) -}}
   {{- end -}}
 {{- end -}}
+{{- $tmp := 256 -}}
+{{- if hasKey $variables "store" -}}
+  {{- $settings := merge (dict) ($own.settings | default dict) $values.settings -}}
+  {{- $largest := div (add ($settings.max_file_bytes | default 1000000000 | int64) 1048575) 1048576 -}}
+  {{- $tmp = add $tmp (mul 16 $largest ($settings.processes | default 1 | int)) -}}
+{{- end -}}
 {{- range $name, $value := .variables -}}
   {{- $_ := set $variables $name (dict "value" $value) -}}
 {{- end -}}
@@ -111,7 +117,7 @@ spec:
         {{- end }}
   volumes:
     - name: tmp
-      emptyDir: {sizeLimit: {{ $values.tmpSizeLimit }}}
+      emptyDir: {sizeLimit: {{ $values.tmpSizeLimit | default (printf "%dMi" $tmp) }}}
     {{- range $name, $source := $files }}
     - name: {{ $name }}
       {{- toYaml $source | nindent 6 }}

@@ -1,12 +1,15 @@
 {{- if .Values.serviceMonitor.enabled }}
+{{- range concat (include "toolfleet.groups" . | fromJson | keys | sortAlpha) (ternary (list "gateway") list .Values.gateway.enabled) }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "toolfleet.metadata" (list . "workers" .Values.serviceMonitor.labels) | nindent 2 }}
+metadata: {{- include "toolfleet.metadata" (list $ . $.Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
-    matchLabels: {{- include "toolfleet.selector" (list . "workers") | nindent 6 }}
+    matchLabels: {{- include "toolfleet.selector" (list $ .) | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+    - {port: http, path: /metrics, interval: {{ $.Values.serviceMonitor.interval }}}
+{{- end }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

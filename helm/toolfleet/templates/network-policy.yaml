@@ -1,9 +1,12 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
-{{- $peers := dict "workers" $policy.metricsFrom }}
+{{- $peers := dict }}
+{{- range include "toolfleet.groups" . | fromJson | keys }}{{ $_ := set $peers . $policy.metricsFrom }}{{ end }}
 {{- if .Values.topics.create }}{{ $_ := set $peers "topics" list }}{{ end }}
 {{- if .Values.console.enabled }}{{ $_ := set $peers "console" $policy.consoleFrom }}{{ end }}
 {{- if .Values.mcp.enabled }}{{ $_ := set $peers "mcp" $policy.mcpFrom }}{{ end }}
+{{- /* The gateway's metrics are on the port that it serves. */}}
+{{- if .Values.gateway.enabled }}{{ $_ := set $peers "gateway" (concat $policy.gatewayFrom $policy.metricsFrom) }}{{ end }}
 {{- if and .Values.serviceMonitor.enabled (not $policy.metricsFrom) }}
 {{- fail "the network policy would keep Prometheus out; name it in networkPolicy.metricsFrom" }}
 {{- end }}

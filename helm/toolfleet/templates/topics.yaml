@@ -2,6 +2,7 @@
 {{- $args := list "topics" "create" (printf "--partitions=%d" (int .Values.topics.partitions)) -}}
 {{- with .Values.topics.replication }}{{ $args = append $args (printf "--replication=%d" (int .)) }}{{ end -}}
 {{- range .Values.topics.replies }}{{ $args = append $args (printf "--replies=%s" .) }}{{ end -}}
+{{- range .Values.pools }}{{ $args = append $args (printf "--pool=%s" .name) }}{{ end -}}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -13,5 +14,5 @@ spec:
   backoffLimit: 3
   activeDeadlineSeconds: 280
   template:
-    {{- include "toolfleet.pod" (dict "root" . "component" "topics" "args" $args "without" "^(redis|webhook)" "spec" (dict "restartPolicy" "Never")) | nindent 4 }}
+    {{- include "toolfleet.pod" (dict "root" . "component" "topics" "args" $args "without" "^(redis|webhook|store)" "spec" (dict "restartPolicy" "Never")) | nindent 4 }}
 {{- end }}

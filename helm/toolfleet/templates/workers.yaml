@@ -1,6 +1,9 @@
-{{- $us := list . "workers" -}}
+{{- range $component, $values := include "toolfleet.groups" . | fromJson }}
+{{- with dict "Values" $values "Release" $.Release "Chart" $.Chart }}
+{{- $us := list . $component -}}
 {{- $selector := include "toolfleet.selector" $us | fromYaml -}}
 {{- $variables := dict "http" "0.0.0.0:9464" -}}
+{{- with .Values.pool }}{{ $variables = merge $variables (dict "pool" .name "pool_build" .build) }}{{ end -}}
 {{- $files := dict -}}
 {{- with .Values.policy -}}
   {{- if and .text .existingConfigMap -}}
@@ -14,7 +17,8 @@
 {{- /* After the drain a worker answers what it cut short and commits, for which its supervisor allows 15 seconds. */ -}}
 {{- $grace := dig "drain_seconds" 25 .Values.settings | ceil | int | add 20 -}}
 {{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" (dict "matchLabels" $selector) -}}
-{{- $spec := dict "terminationGracePeriodSeconds" $grace "affinity" .Values.workers.affinity "topologySpreadConstraints" (list $spread) -}}
+{{- $spec := dict "terminationGracePeriodSeconds" $grace "affinity" .Values.workers.affinity "topologySpreadConstraints" (list $spread) }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "toolfleet.metadata" $us | nindent 2 }}
@@ -27,7 +31,7 @@ spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   template:
-    {{- include "toolfleet.pod" (dict "root" . "component" "workers" "args" (list "worker" .Values.app) "port" 9464 "ready" "/readyz" "variables" $variables "files" $files "spec" $spec) | nindent 4 }}
+    {{- include "toolfleet.pod" (dict "root" . "component" $component "args" (compact (list "worker" .Values.app)) "port" 9464 "ready" "/readyz" "variables" $variables "files" $files "spec" $spec) | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -50,6 +54,8 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- with .Values.policy.text }}
 ---

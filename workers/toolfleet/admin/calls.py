@@ -1,27 +1,36 @@
 """Shows, cancels and resolves calls."""
 
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from toolfleet.admin import audit
+from toolfleet.admin import audit, large_results
+from toolfleet.admin.causes import cause_in
 from toolfleet.admin.connections import Connections, NotFound, Refused
 from toolfleet.admin.deadletters import DeadLetters, Report
-from toolfleet.admin.letter import moment
+from toolfleet.admin.endings import why_failed
 from toolfleet.admin.selection import Selection
+from toolfleet.admin.status import Fleet
+from toolfleet.admin.times import moment
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.health import heartbeat
-from toolfleet.ledger.operators import Entry, Operators
+from toolfleet.ledger.operators import Doubt, Entry, Operators
+from toolfleet.settings import Settings
 from toolfleet_contracts import Cancel, jsontext
+from toolfleet_contracts.audit import AuditEntry
+from toolfleet_contracts.identity import call_key
 
+ENDED = ("done", "failed", "unknown")
+"""The ledger's states in which a call neither runs nor waits."""
+CONTESTED = "somebody has just said the opposite; look at the call again in a minute"
 _WORDS = {
     "parked": "it waits for a person's approval",
     "running": "an attempt is running",
     "retrying": "an attempt has ended, and another is to come",
     "done": "it succeeded",
-    "failed": "it had no effect; a new request may run it again",
     "unknown": "it may or may not have taken effect",
 }
 _WHY_UNKNOWN = {
@@ -29,6 +38,10 @@ _WHY_UNKNOWN = {
     "lapsed": "its worker went silent in mid-run",
     "forgotten": "it is older than the ledger remembers",
     "earlier": "an earlier attempt was cut off",
+    "stopped": "it was stopped between two steps",
+    "cancelled": "it was cancelled while it waited",
+    "deadline": "its deadline passed while it waited",
+    "overdue": "no completion came in time",
 }
 
 
@@ -40,18 +53,37 @@ class CallState:
     now: int = 0
 
     @property
+    def key(self) -> str:
+        """What the tool had as `ctx.idempotency_key`."""
+        return call_key(self.tenant, self.id)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.entry.state in ENDED
+
+    @property
+    def cause(self) -> str | None:
+        return cause_in(self.entry.outcome or "", self.entry.why) if self.entry.state == "unknown" else None
+
+    @property
     def words(self) -> str:
         entry = self.entry
         if entry.state == "running" and (entry.lease_ends or 0) < self.now:
             return "its worker went silent in mid-run; the next worker to get the request will take it from there"
         if entry.parked_until is not None and entry.parked_until <= self.now:
-            return "nobody approved it in time"
+            return "it expired, since nobody approved it in time"
+        if entry.waits_until is not None:
+            until = f"{moment(entry.waits_until):%Y-%m-%d %H:%M:%S} UTC"
+            what = "a completion" if entry.waits_for_completion else "the next"
+            return f"it has finished step {entry.steps}, and waits for {what} until {until}"
         if entry.state == "approved" and entry.decision:
             return f"{entry.decision.by} approved it, and it has yet to start"
         if entry.denied_by and entry.state == "failed":
             return f"{entry.denied_by} denied it; the same call under this id is not asked about again"
         if entry.by and entry.state in ("done", "failed"):
             return f"{entry.by} resolved it as {'applied' if entry.state == 'done' else 'not applied'}"
+        if entry.state == "failed":
+            return why_failed(entry)
         if entry.state == "unknown" and entry.why in _WHY_UNKNOWN:
             return f"{_WHY_UNKNOWN[entry.why]}, so {_WORDS['unknown']}"
         return _WORDS.get(entry.state, entry.state)
@@ -62,8 +94,10 @@ class CallState:
         return {
             "tenant": self.tenant,
             "id": self.id,
+            "key": self.key,
             "tool": entry.tool,
             "state": entry.state,
+            "cause": self.cause,
             "meaning": self.words,
             "since": moment(entry.changed_at).isoformat(timespec="milliseconds"),
             "attempts": entry.attempts,
@@ -82,15 +116,12 @@ class Calls:
 
     async def show(self, tenant: str, id: str) -> CallState:
         check_names(tenant, id)
-        entry, now = await (await self._ledger()).inspect(tenant, id)
+        ledger = await self._ledger()
+        entry, now = await ledger.inspect(tenant, id)
         if entry is None:
+            await ledger.require_repaired(tenant, id)
             raise _not_found(tenant, id)
         return CallState(tenant, id, entry, now)
-
-    async def unresolved(self, tenant: str | None = None) -> list[CallState]:
-        """The calls whose outcome is unknown, oldest first."""
-        entries = await (await self._ledger()).unknown(tenant)
-        return [CallState(entry.tenant or "", entry.id or "", entry) for entry in entries]
 
     async def cancel(self, tenant: str, id: str, *, by: str, note: str | None = None) -> CallState | None:
         """Tell every worker to cancel a call. Returns its state just before, if the ledger has one."""
@@ -98,7 +129,7 @@ class Calls:
         audit.check_signature(by, note)
         before = None
         with suppress(SetupError, LedgerError, NotFound):  # reads run, and are cancelled, without Redis
-            await self._found_ledger()
+            await self._start_ledger_if_new()
             before = await self.show(tenant, id)
         connections, tool = self._connections, before.entry.tool if before else ""
         await audit.write(connections, [audit.entry("cancel", by, tenant, id, tool, note=note)])
@@ -123,8 +154,11 @@ class Calls:
         """
         check_names(tenant, id)
         audit.check_signature(by, note)
-        outcome = self._outcome(applied, result)
+        stored = await large_results.store_if_large(self._connections, tenant, id, result) if applied else None
+        said = stored or outcome_of(applied, result, self._connections.settings)
+        outcome = said.encode() if said else None
         ledger = await self._ledger()
+        await ledger.require_repaired(tenant, id)  # before the audit entry, which a repair would obey
         entry, now = await ledger.inspect(tenant, id)
         if entry and entry.by and (entry.state, entry.outcome) == _resolved_as(outcome):
             return CallState(tenant, id, entry, now)
@@ -140,22 +174,55 @@ class Calls:
         if attempt not in (None, seen):
             raise Refused(f"the call's latest attempt is {seen}, not {attempt}; look again at what that one did")
 
-        said = audit.entry("resolve", by, tenant, id, tool, applied=applied, attempt=seen, note=note)
-        await audit.write(self._connections, [said])
-        unchanged = True
+        doubt = Doubt(tenant, id, token, seen)
+        ref = large_results.named_in(outcome) if stored and not await self._may_have_secrets(tool) else {}
         if forgotten:
+            await audit.write(self._connections, [_resolving(doubt, tool, outcome, by, note, **ref)])
             rules = await DeadLetters(self._connections).rules()
             request = rules.decode(forgotten.letter.record.value)
             unchanged = await ledger.reinstate(request, rules.fingerprint(request), entry)
-        if not (unchanged and await ledger.resolve(tenant, id, token, outcome, by, note)):
-            raise Refused(f"the call changed meanwhile, so it was not resolved: {(await self.show(tenant, id)).words}")
-        return await self.show(tenant, id)
+            verdict = (
+                "recorded" if unchanged and await ledger.resolve(tenant, id, token, outcome, by, note) else "stale"
+            )
+        else:
+            (verdict,) = await self.resolve_all([(doubt, tool)], outcome, by, note, **ref)
+        if verdict == "wait":
+            raise Refused(CONTESTED)
+        call = await self.show(tenant, id)
+        if verdict == "stale" and not (
+            call.entry.by and (call.entry.state, call.entry.outcome) == _resolved_as(outcome)
+        ):
+            raise Refused(f"the call changed meanwhile, so it was not resolved: {call.words}")
+        return call
+
+    async def resolve_all(
+        self, calls: Sequence[tuple[Doubt, str]], outcome: bytes | None, by: str, note: str | None, **audited: Any
+    ) -> list[str]:
+        """`calls` are attempts, each with its tool. Returns `recorded`, `wait` or `stale` for each.
+
+        `audited` holds further fields for the audit entries.
+        """
+        ledger = await self._ledger()
+        turns = await ledger.turns_to_resolve([doubt for doubt, _ in calls], applied=outcome is not None)
+        going = [call for call, turn in zip(calls, turns, strict=True) if turn == "recorded"]
+        entries = [_resolving(doubt, tool, outcome, by, note, **audited) for doubt, tool in going]
+        await audit.write(self._connections, entries)
+        recorded = iter(await ledger.resolve_all([doubt for doubt, _ in going], outcome, by, note))
+        return [turn if turn != "recorded" or next(recorded) else "stale" for turn in turns]
+
+    async def _may_have_secrets(self, tool: str) -> bool:
+        """If so, its result's hash is kept out of the audit trail, where it would let a short secret be guessed."""
+        versions = [live for live in await Fleet(self._connections).tools() if live.name == tool]
+        return not versions or any(live.has_secrets for live in versions)
 
     async def _ledger(self) -> Operators:
         return Operators(await self._connections.store())
 
-    async def _found_ledger(self) -> None:
-        """Workers take an empty Redis beside a used audit topic for a loss. So its first entry must find a ledger."""
+    async def _start_ledger_if_new(self) -> None:
+        """In a new namespace, start the ledger before the first audit entry is written.
+
+        If workers found audit entries beside an empty Redis, they would conclude that Redis had lost its data.
+        """
         store = await self._connections.store()
         async with Tail(self._connections.settings, self._connections.topics.audit, "end") as trail:
             never_used = not any(trail.ends.values())
@@ -170,19 +237,26 @@ class Calls:
                 found = next((report for report in reversed(reports) if report.plan.standing == "forgotten"), found)
         return found
 
-    def _outcome(self, applied: bool, result: Any) -> bytes | None:
-        if not applied:
-            if result is not None:
-                raise UsageError("a call that was not applied has no result")
-            return None
-        body = jsontext.dumps({"ok": True, "content": result, "trust": "untrusted"})
-        if len(body) > (limit := self._connections.settings.max_reply_bytes):
-            raise UsageError(f"the result is too large: a reply may have {limit} bytes")
-        try:
-            jsontext.loads(body)  # as workers will
-        except jsontext.JsonError as error:
-            raise UsageError(f"the reply with this result {error}") from None
-        return body
+
+def outcome_of(applied: bool, result: Any, settings: Settings) -> str | None:
+    """What the ledger keeps of a resolve. None says "not applied"."""
+    if not applied:
+        if result is not None:
+            raise UsageError("a call that was not applied has no result")
+        return None
+    body = jsontext.dumps({"ok": True, "content": result, "trust": "untrusted"})
+    if len(body) > settings.max_reply_bytes:
+        raise UsageError(f"the result is too large: a reply may have {settings.max_reply_bytes} bytes")
+    try:
+        jsontext.loads(body)  # as workers will
+    except jsontext.JsonError as error:
+        raise UsageError(f"the reply with this result {error}") from None
+    return body.decode()
+
+
+def _resolving(doubt: Doubt, tool: str, outcome: bytes | None, by: str, note: str | None, **more: Any) -> AuditEntry:
+    said = {"applied": outcome is not None, "attempt": doubt.attempts, "token": doubt.token, "note": note}
+    return audit.entry("resolve", by, doubt.tenant, doubt.id, tool, **said, **more)
 
 
 def _resolved_as(outcome: bytes | None) -> tuple[str, str | None]:

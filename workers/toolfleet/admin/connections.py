@@ -1,21 +1,27 @@
 """An operator's connections to Kafka and Redis."""
 
 import asyncio
-from collections.abc import Iterable
-from contextlib import AsyncExitStack
-from typing import Self
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from contextvars import Context
+from typing import Any, Self
+
+import structlog
 
 from toolfleet.broker import Topics
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.errors import SetupError
+from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
+
+log = structlog.get_logger()
 
 _ACKNOWLEDGE_SECONDS = 30
 
 
 class Refused(Exception):
-    """What was asked cannot be done as things stand. The message is one line: the cause, then what to do."""
+    """The action is not possible in the current state. The message is one line: the cause, then what to do."""
 
 
 class NotFound(Refused):
@@ -32,12 +38,30 @@ class Connections:
         self._opening = asyncio.Lock()
         self._store: Store | None = None
         self._writer: Writer | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._stack.aclose()
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """For work that outlives a request. It is cancelled before the connections close."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), SetupError | Refused):
+                log.warning("an operator's action has stopped", cause=str(error))
+            elif not task.cancelled() and error:
+                log.error("an operator's action failed", exc_info=error)
+
+        self._tasks.add(task := asyncio.create_task(work, context=Context()))
+        task.add_done_callback(ended)
+        return task
 
     async def store(self) -> Store:
         async with self._opening:
@@ -63,3 +87,11 @@ class Connections:
         for ack in acks:
             if rejection := ack.result():
                 raise SetupError(f"Kafka refuses a record that must be written first: {rejection.cause}")
+
+
+@contextmanager
+def reporting_outage(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except LedgerError as error:
+        raise SetupError(f"Redis at {store.address} does not answer ({error})") from None

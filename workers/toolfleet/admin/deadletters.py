@@ -1,6 +1,5 @@
 """Lists, replays and discards dead letters, a batch at a time, so that memory does not grow with their number."""
 
-import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -10,16 +9,20 @@ from typing import Any, Literal
 
 from toolfleet.admin import audit
 from toolfleet.admin.connections import Connections, NotFound
-from toolfleet.admin.letter import Letter, moment
-from toolfleet.admin.replay import Plan, Rules, destination
+from toolfleet.admin.groups import Group, Tally
+from toolfleet.admin.letter import Letter
+from toolfleet.admin.pace import Pace
+from toolfleet.admin.replay import MAY_HAVE_APPLIED, Plan, Rules, destination
 from toolfleet.admin.selection import Selection
+from toolfleet.admin.times import moment
+from toolfleet.broker import Record
 from toolfleet.broker.tail import Tail
-from toolfleet.errors import UsageError
 from toolfleet.ledger.letters import Mark, Marks, Sightings
 from toolfleet.ledger.operators import Operators, Survey
 from toolfleet_contracts.audit import AuditEntry
 
 _BATCH = 200
+_COPIES_APART = 20_000  # records read again before a page, so that it does not show copies of earlier letters
 
 
 @dataclass(slots=True)
@@ -28,7 +31,11 @@ class Progress:
 
     read: int = 0
     total: int = 0
-    ends: dict[int, int] = field(default_factory=dict)
+    place: dict[int, int] = field(default_factory=dict)
+    """In each partition, the offset after the last batch. A pass gives only the letters from here on."""
+    give_up: float = math.inf
+    """When the pass ends, by `time.monotonic`, if it has not yet `finished`."""
+    finished: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +54,34 @@ class Report:
 
     @property
     def advice(self) -> str:
-        return f"{self.mark.state} by {self.mark.by}" if self.mark and not self.result else self.plan.advice
+        if self.result == "discarded":
+            return self._after_discard
+        if self.mark and not self.result:
+            said = f"{self.mark.state} by {self.mark.by}"
+            return f"{said}; {self._after_discard}" if self.mark.state == "discarded" and self.in_doubt else said
+        return self.plan.advice
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether its call may have taken effect, and nobody has resolved it."""
+        entry = self.survey.entry
+        if entry and self.plan.standing != "conflict":
+            return entry.state == "unknown" or self.plan.standing == "forgotten"
+        return self.letter.reason in MAY_HAVE_APPLIED and self.letter.effect != "read"
+
+    @property
+    def _after_discard(self) -> str:
+        if self.in_doubt:
+            return "its call may have taken effect, and is still unresolved"
+        return "closed without a replay" + ("; its call has succeeded" if self._succeeded else "")
+
+    @property
+    def _succeeded(self) -> bool:
+        return bool(self.plan.standing == "settled" and self.survey.entry and self.survey.entry.state == "done")
+
+    def unchanged(self) -> "Report":
+        said = replace(self, result=None).advice
+        return replace(self, result="unchanged", plan=Plan(self.plan.standing, f"already {said}"))
 
     def summary(self) -> dict[str, Any]:
         """Everything but the payload, as JSON values."""
@@ -56,9 +90,12 @@ class Report:
             "letter": letter.id,
             "time": letter.time.isoformat(timespec="milliseconds"),
             "reason": letter.reason,
+            "cause": letter.cause,
             "detail": letter.detail,
+            "exception": letter.exception or None,
             "tenant": letter.tenant or None,
             "id": letter.call or None,
+            "idempotency_key": letter.key,
             "tool": letter.tool or None,
             "effect": letter.effect or None,
             "source": letter.source,
@@ -85,12 +122,32 @@ class DeadLetters:
     ) -> AsyncGenerator[list[Report]]:
         """The open letters, oldest first. With `closed`, the replayed and discarded ones too."""
         rules = await self.rules()
-        async with aclosing(self._letters(selection, closed, progress)) as batches:
+        async with aclosing(self.letters(selection, closed=closed, progress=progress)) as batches:
             async for letters in batches:
                 yield await self._assess(letters, rules)
 
-    async def find(self, id: str) -> Report:
-        async with aclosing(self.scan(Selection(ids=frozenset([id])), closed=True)) as batches:
+    async def tally(self, selection: Selection, *, closed: bool = False, seconds: float = math.inf) -> Tally:
+        tally, progress = Tally(), Progress(give_up=time.monotonic() + seconds)
+        async with aclosing(self.letters(selection, closed=closed, progress=progress)) as batches:
+            async for letters in batches:
+                tally.groups.update(Group(letter.tenant, letter.tool, letter.cause) for letter in letters)
+        tally.whole = progress.finished
+        return tally
+
+    async def page(
+        self, selection: Selection, limit: int, place: dict[int, int], *, closed: bool, seconds: float
+    ) -> tuple[list[Report], dict[int, int] | None]:
+        """A page of letters, and the offsets of the next page. Closing earlier letters does not shift those."""
+        found, progress = list[Letter](), Progress(place=dict(place), give_up=time.monotonic() + seconds)
+        async with aclosing(self.letters(selection, closed=closed, progress=progress)) as batches:
+            async for letters in batches:
+                if len(found := found + letters) > limit:
+                    progress.place[found[limit].record.partition] = found[limit].record.offset
+                    break
+        return await self._assess(found[:limit], await self.rules()), None if progress.finished else progress.place
+
+    async def find(self, id: str, tenants: frozenset[str] | None = None) -> Report:
+        async with aclosing(self.scan(Selection(ids=frozenset([id]), tenants=tenants), closed=True)) as batches:
             return (await anext(batches))[0]
 
     async def replay(
@@ -105,25 +162,16 @@ class DeadLetters:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> AsyncGenerator[list[Report]]:
-        """Send each open letter as a new request, at most `rate` a second. A discarded one goes if named by id."""
+        """Send each open letter as a new request, at most `rate` a second. A discarded one is sent if named by id."""
         audit.check_signature(by, note)
-        if rate is not None and not 0 < rate < math.inf:
-            raise UsageError("the rate must be a number of letters a second above 0")
         rules = replace(await self.rules(), lift_deadline=lift_deadline, allow_forgotten=allow_forgotten)
-        step = _BATCH if rate is None or dry_run else min(_BATCH, math.ceil(rate / 10))
-        not_before, progress = 0.0, progress or Progress()
-        async with aclosing(self._letters(selection, bool(selection.ids), progress)) as batches:
-            async for letters in batches:
-                for start in range(0, len(letters), step):
-                    await asyncio.sleep(max(0, not_before - time.monotonic()))
-                    began = time.monotonic()
-                    found = await self._assess(letters[start : start + step], rules, keep=not dry_run)
-                    reports = [_for_replay(report, named=bool(selection.ids)) for report in found]
-                    if not dry_run:
-                        reports = await self._send(reports, by, note)
-                        not_before = began + sum(r.result == "replayed" for r in reports) / (rate or math.inf)
-                    progress.read += len(reports)
-                    yield reports
+        pace = Pace(None if dry_run else rate)
+        async with aclosing(self._in_steps(selection, pace, progress or Progress())) as steps:
+            async for letters in steps:
+                reports = await self.to_replay(letters, rules, named=bool(selection.ids), keep=not dry_run)
+                reports = reports if dry_run else await self.send(reports, by, note)
+                pace.took(sum(report.result == "replayed" for report in reports))
+                yield reports
 
     async def discard(
         self,
@@ -131,43 +179,65 @@ class DeadLetters:
         *,
         by: str,
         note: str | None = None,
+        rate: float | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> AsyncGenerator[list[Report]]:
         """Close letters without running them. Their calls stay as they are in the ledger."""
         audit.check_signature(by, note)
-        progress = progress or Progress()
-        async with aclosing(self.scan(selection, closed=bool(selection.ids), progress=progress)) as batches:
-            async for found in batches:
-                letters = [report.letter for report in found if not report.mark]
-                if not dry_run:
-                    await audit.write(self._connections, [_entry("discard", letter, by, note) for letter in letters])
-                    marks = Marks(await self._connections.store())
-                    await marks.write((letter.name for letter in letters), "discarded", by)
-                progress.read += len(found)
-                yield [_unchanged(r) if r.mark else replace(r, result="discarded") for r in found]
+        rules, pace = await self.rules(), Pace(None if dry_run else rate)
+        async with aclosing(self._in_steps(selection, pace, progress or Progress())) as steps:
+            async for letters in steps:
+                reports = await self.to_discard(letters, rules)
+                pace.took(len(reports))
+                yield reports if dry_run else await self.close(reports, by, note)
+
+    async def _in_steps(self, selection: Selection, pace: Pace, progress: Progress) -> AsyncGenerator[list[Letter]]:
+        async with aclosing(self.letters(selection, closed=bool(selection.ids), progress=progress)) as batches:
+            async for letters in batches:
+                for start in range(0, len(letters), pace.step):
+                    await pace.wait()
+                    progress.read += len(step := letters[start : start + pace.step])
+                    yield step
+
+    async def to_replay(
+        self, letters: Sequence[Letter], rules: Rules, *, named: bool, keep: bool = False
+    ) -> list[Report]:
+        """What `send` would do with them now."""
+        return [_for_replay(report, named=named) for report in await self._assess(letters, rules, keep=keep)]
+
+    async def to_discard(self, letters: Sequence[Letter], rules: Rules) -> list[Report]:
+        """What `close` would do with them now."""
+        return [r.unchanged() if r.mark else replace(r, result="discarded") for r in await self._assess(letters, rules)]
+
+    async def close(self, reports: list[Report], by: str, note: str | None) -> list[Report]:
+        letters = [report.letter for report in reports if report.result == "discarded"]
+        await audit.write(self._connections, [_entry("discard", letter, by, note) for letter in letters])
+        await Marks(await self._connections.store()).write((letter.name for letter in letters), "discarded", by)
+        return reports
 
     async def rules(self) -> Rules:
         writer = await self._connections.writer()
         await writer.refresh()
         return Rules(self._connections.settings, writer.partitions)
 
-    async def _letters(
-        self, selection: Selection, closed: bool, progress: Progress | None
+    async def letters(
+        self, selection: Selection, *, closed: bool, progress: Progress | None = None
     ) -> AsyncGenerator[list[Letter]]:
-        """The first copy of each selected letter. Records that it passes over count as read; the rest are left."""
+        """The first copy of each selected letter. `progress.read` counts what is skipped; the caller adds the rest."""
         connections, progress = self._connections, progress or Progress()
-        store, missing = await connections.store(), set(selection.ids)
+        missing = set(selection.ids)
         tail = Tail(connections.settings, connections.topics.dead, "beginning")
-        async with tail, Sightings(store) as sightings:
-            progress.ends = {where.partition: end for where, end in tail.ends.items()}
+        async with tail, Sightings(store := await connections.store()) as sightings:
+            ends = {where.partition: end for where, end in tail.ends.items()}
             progress.total = sum(tail.ends.values()) - sum(tail.beginnings.values())
-            async for records in tail.existing():
-                for start in range(0, len(records), _BATCH):
-                    batch = records[start : start + _BATCH]
+            async with aclosing(_batches(tail, wanted := dict(progress.place))) as batches:
+                async for batch in batches:
+                    last = batch[-1]
                     letters = list(filter(selection.matches, map(Letter.read, batch)))
                     copies = ((x.name, f"{x.record.partition}/{x.record.offset}") for x in letters)
                     letters = [x for x, first in zip(letters, await sightings.are_first(copies), strict=True) if first]
+                    letters = [x for x in letters if x.record.offset >= wanted.get(last.partition, 0)]
                     missing -= {letter.id for letter in letters}
                     if not closed:
                         marks = await Marks(store).read(letter.name for letter in letters)
@@ -175,8 +245,13 @@ class DeadLetters:
                     progress.read += len(batch) - len(letters)
                     if letters:
                         yield letters
+                    if last.offset >= wanted.get(last.partition, 0):
+                        progress.place[last.partition] = last.offset + 1
+                        if time.monotonic() > progress.give_up and last.offset + 1 < ends[last.partition]:
+                            return
                     if selection.ids and not missing:
-                        return
+                        break
+        progress.finished = True
         if missing:
             raise NotFound(f"no dead letter {', '.join(sorted(missing))} matches; see `toolfleet dlq list --all`")
 
@@ -189,7 +264,7 @@ class DeadLetters:
             for letter, mark, survey in zip(letters, marks, surveys, strict=True)
         ]
 
-    async def _send(self, reports: list[Report], by: str, note: str | None) -> list[Report]:
+    async def send(self, reports: list[Report], by: str, note: str | None) -> list[Report]:
         """Audit, send, mark. A crash between the last two sends the same request_id again, which is one request."""
         connections, writer = self._connections, await self._connections.writer()
         going = [report for report in reports if report.result == "replayed"]
@@ -214,14 +289,20 @@ class DeadLetters:
         ]
 
 
+async def _batches(tail: Tail, place: dict[int, int]) -> AsyncGenerator[list[Record]]:
+    """Each is of one partition, and is not empty."""
+    for where, end in tail.ends.items():
+        first = max(tail.beginnings[where], place.get(where.partition, 0) - _COPIES_APART)
+        async with aclosing(tail.sift(where, range(first, end), lambda _: True)) as stretches:
+            async for sifted in stretches:
+                for start in range(0, len(sifted.records), _BATCH):
+                    yield sifted.records[start : start + _BATCH]
+
+
 def _for_replay(report: Report, *, named: bool) -> Report:
     if report.mark and not (named and report.mark.state == "discarded"):
-        return _unchanged(report)
+        return report.unchanged()
     return replace(report, result="skipped" if report.plan.value is None else "replayed")
-
-
-def _unchanged(report: Report) -> Report:
-    return replace(report, result="unchanged", plan=Plan(report.plan.standing, f"already {report.advice}"))
 
 
 def _entry(action: str, letter: Letter, by: str, note: str | None, **fields: Any) -> AuditEntry:

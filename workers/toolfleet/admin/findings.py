@@ -1,15 +1,17 @@
 """What is wrong with a fleet's servers, and the fix for each. No I/O."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from toolfleet.admin.repair import describe
 from toolfleet.admin.status import Status
 from toolfleet.broker import Topics
-from toolfleet.broker.creation import record_bytes
 from toolfleet.broker.inspection import ClusterState, TopicState
+from toolfleet.broker.sizes import SizeLimits, too_small
 from toolfleet.ledger.health import Durability
-from toolfleet.settings import Settings
+from toolfleet.ledger.roster import WorkerReport
+from toolfleet.settings import DEFAULT_POOL, Settings
 
 _NEARLY_FULL = 0.8
 _CLOCK_GAP_SECONDS = 2
@@ -24,7 +26,8 @@ class Finding(NamedTuple):
     fix: str | None = None
 
 
-def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
+def of_kafka(cluster: ClusterState, settings: Settings, workers: Sequence[WorkerReport] = ()) -> Iterator[Finding]:
+    """The `workers` may run with larger size limits than these settings have."""
     topics = Topics(settings.namespace, settings.tenant_topics)
     yield Finding("ok", "kafka", f"{cluster.brokers} broker(s) at {settings.kafka}")
     if missing := [name for name in topics.all if name not in cluster.topics]:
@@ -32,23 +35,28 @@ def of_kafka(cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
         yield Finding("error", "topics", f"missing: {', '.join(missing)}", fix)
     else:
         yield Finding("ok", "topics", f"all {len(topics.all)} exist")
-    ours = {n: state for n, state in cluster.topics.items() if n in topics.all or n.startswith(f"{topics.replies}.")}
+    ours = {n: state for n, state in cluster.topics.items() if topics.includes(n)}
     configured = {name: state for name, state in ours.items() if state.config}
     if unread := ours.keys() - configured.keys():
         yield Finding(
             "warning", "topics", f"cannot read the settings of {', '.join(sorted(unread))}", "grant DescribeConfigs"
         )
     if ours:
-        replication = chain(_replication(ours), _untold(configured, "replication", "min.insync.replicas"))
+        replication = chain(_replication(ours), _unreported(configured, "replication", "min.insync.replicas"))
         yield from _or_ok(replication, "replication", "every partition has 3 replicas or more, in sync")
     if configured:
-        sizes = chain(_untold(configured, "sizes", "max.message.bytes"), _sizes(configured, topics, settings))
+        both: list[Settings | WorkerReport] = [settings, *workers]
+        limits = SizeLimits(max(x.max_request_bytes for x in both), max(x.max_reply_bytes for x in both))
+        sizes = chain(_unreported(configured, "sizes", "max.message.bytes"), _sizes(configured, topics, limits))
         yield from _or_ok(sizes, "sizes", "the topics take the largest records")
-        kept = chain(_untold(configured, "retention", "cleanup.policy", "retention.ms"), _retention(configured, topics))
+        kept = chain(
+            _unreported(configured, "retention", "cleanup.policy", "retention.ms"),
+            _retention(configured, topics, settings),
+        )
         yield from _or_ok(kept, "retention", "no topic is compacted or kept under a day")
 
 
-def _untold(states: dict[str, TopicState], check: str, *needed: str) -> Iterator[Finding]:
+def _unreported(states: dict[str, TopicState], check: str, *needed: str) -> Iterator[Finding]:
     """A managed service may list only some of a topic's settings."""
     for setting in needed:
         if names := sorted(name for name, state in states.items() if not state.config.get(setting)):
@@ -83,10 +91,11 @@ def _replication(states: dict[str, TopicState]) -> Iterator[Finding]:
         yield Finding("error", "replication", f"a failover may drop acknowledged records: {names}", fix)
 
 
-def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) -> Iterator[Finding]:
-    needed, copies = record_bytes(settings), (topics.dead, topics.overflow)
-    if names := _where(states, lambda n, s: n != topics.control and 0 <= _number(s, "max.message.bytes") < needed):
-        yield Finding("error", "sizes", f"too small for the size limits: {names}", f"set max.message.bytes={needed}")
+def _sizes(states: dict[str, TopicState], topics: Topics, limits: SizeLimits) -> Iterator[Finding]:
+    for size, small in too_small(states, topics, limits).items():
+        found = f"too small for the size limits: {', '.join(small)}"
+        yield Finding("error", "sizes", found, f"set max.message.bytes={size}")
+    needed, copies = limits.needed_by(topics.dead, topics), (topics.dead, *filter(topics.holds_copies, states))
     taken = [_number(s, "max.message.bytes") for n, s in states.items() if n in topics.for_workers and n not in copies]
     largest = max(taken, default=0)
     if names := _where(states, lambda n, s: n in copies and needed <= _number(s, "max.message.bytes") <= largest):
@@ -94,15 +103,20 @@ def _sizes(states: dict[str, TopicState], topics: Topics, settings: Settings) ->
         yield Finding("warning", "sizes", f"no room for the largest request and its added headers: {names}", fix)
 
 
-def _retention(states: dict[str, TopicState], topics: Topics) -> Iterator[Finding]:
+def _retention(states: dict[str, TopicState], topics: Topics, settings: Settings) -> Iterator[Finding]:
     if names := _where(states, lambda _, s: "compact" in (s.config.get("cleanup.policy") or "")):
         yield Finding(
             "error", "retention", f"compaction keeps one record a tenant: {names}", "set cleanup.policy=delete"
         )
-    kept = {n: s for n, s in states.items() if n in (*topics.for_workers, topics.dead, topics.audit)}
+    lasting = (*topics.for_workers, topics.dead, topics.audit)
+    kept = {n: s for n, s in states.items() if n in lasting or topics.holds_copies(n)}
     if names := _where(kept, lambda _, s: 0 <= _number(s, "retention.ms") < 86_400_000):
         fix = "raise retention.ms above your longest outage"
         yield Finding("warning", "retention", f"records are deleted within a day, served or not: {names}", fix)
+    remembered = int(max(settings.retention_seconds, settings.approval_seconds) * 1000)
+    if topics.audit in states and 86_400_000 <= _number(states[topics.audit], "retention.ms") < remembered:
+        found = f"{topics.audit} keeps less than the ledger, which could not be wholly rebuilt from it"
+        yield Finding("warning", "retention", found, f"set retention.ms above {remembered}")
     if names := _where(kept, lambda _, s: _number(s, "retention.bytes") >= 0):
         yield Finding("warning", "retention", f"a backlog can push out its oldest: {names}", "set retention.bytes=-1")
 
@@ -141,18 +155,60 @@ def of_redis(address: str, info: dict[str, Any], now: float) -> Iterator[Finding
         yield Finding("warning", "clock", found, "run NTP on Redis and on every caller")
 
 
+def of_failovers(status: Status) -> Iterator[Finding]:
+    """Whether the fleet is protected against Redis losing data."""
+    if status.repair:
+        found = f"effectful calls wait for a repair of {describe(status.repair)}"
+        yield Finding("warning", "repair", found, "keep a worker running; see docs/runbook.md if it takes too long")
+    if unable := sum(not worker.repairs for worker in status.workers):
+        found = (
+            f"{unable} worker(s) cannot rebuild the ledger, so after a failover a call that is sent again may run twice"
+        )
+        yield Finding("warning", "repair", found, "upgrade them, and let them read the audit and dead-letter topics")
+    elif status.workers and not status.repair:
+        yield Finding("ok", "repair", "the workers can rebuild the ledger from the audit topic")
+    if status.notices_failovers:
+        yield Finding("ok", "failover", "every restart or failover of Redis starts a repair")
+    else:
+        found = (
+            "a restart or failover that loses under a second of writes, or comes while no worker runs, is not noticed"
+        )
+        yield Finding("warning", "failover", found, "let the ledger's script run INFO replication")
+    if not status.replicas:
+        yield Finding("ok", "replicas", "Redis shows no replica, so claims wait for none")
+    elif not_waiting := sum(worker.replicas < status.replicas for worker in status.workers):
+        found = f"{not_waiting} worker(s) do not wait for every replica, so a deposed primary can grant a claim"
+        yield Finding(
+            "warning", "replicas", found, "look for a replica that lags, --replica-wait-seconds 0, or no +wait"
+        )
+    elif status.workers:
+        yield Finding("ok", "replicas", f"claims wait for {status.replicas} replica(s)")
+
+
 def of_workers(status: Status, partitions: int | None) -> Iterator[Finding]:
+    if status.redis_full:
+        fix = "raise maxmemory, or delete other programs' keys"
+        yield Finding("error", "memory", "Redis is full (at maxmemory), so effectful calls wait", fix)
     serving = [worker for worker in status.workers if not worker.draining]
     if not serving:
         fix = "start `toolfleet worker APP` with the same --namespace and --redis"
         yield Finding("error", "workers", "none is serving", fix)
         return
     yield Finding("ok", "workers", f"{len(serving)} serving, with a backlog of {status.backlog}")
-    if partitions and len(serving) > partitions:
-        found = f"{len(serving)} workers share {partitions} partitions"
+    if partitions and (default := sum(worker.pool == DEFAULT_POOL for worker in serving)) > partitions:
+        found = f"{default} workers share {partitions} partitions"
         yield Finding("warning", "workers", found, "add partitions to the calls and overflow topics, or run fewer")
-    if len({(worker.version, worker.catalog) for worker in serving}) > 1:
+    if len({(w.pool, w.version, w.catalog) for w in serving}) > len({worker.pool for worker in serving}):
         yield Finding("warning", "workers", "they differ in version or tools", "finish the deploy, or roll it back")
+    if restored := sum(worker.offsets_restored for worker in status.workers):
+        found = f"Kafka had lost the group's offsets, so {restored} partition(s) resumed from their copy in Redis"
+        yield Finding("warning", "offsets", found, "none needed; to read calls again, reset the offsets instead")
+    if status.holds and status.ignoring_holds:
+        found = f"{status.ignoring_holds} worker(s) of an older release go on running tools that are held"
+        yield Finding("error", "holds", found, "upgrade or stop them")
+    if names := sorted({hold.tool for hold in status.holds if hold.reason != "retry_after"}):
+        found = f"paused, or held by the breaker: {', '.join(names)}"
+        yield Finding("warning", "holds", found, "see `toolfleet status`")
     if status.unresolved:
         found = f"{status.unresolved} call(s) may or may not have taken effect"
         yield Finding("warning", "calls", found, "see `toolfleet calls list`, and resolve each")

@@ -1,24 +1,22 @@
-"""A record of the dead-letter topic, read. No I/O."""
+"""Reads a record of the dead-letter topic. No I/O."""
 
 from base64 import b64encode
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Self
 
+from toolfleet.admin.causes import cause_in
+from toolfleet.admin.times import moment
 from toolfleet.broker import Headers, Record
+from toolfleet.broker.record import RECONCILING, header
 from toolfleet.tools.secrets.marking import Secrets
 from toolfleet.tools.secrets.redaction import REDACTED, Redaction
 from toolfleet_contracts import Request, deadletter, jsontext
-from toolfleet_contracts.identity import digest
+from toolfleet_contracts.identity import call_key, digest
 
 ID_LENGTH = 12
 UNREADABLE = "unreadable"
 """The reason given to a record that no worker of this version wrote."""
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-def moment(milliseconds: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +39,14 @@ class Letter:
     headers: Headers = field(repr=False)
     """The original's own. Show these and `record` through `visible_payload` only."""
     secrets: Secrets | None = None
+    exception: str = ""
+    """Its type and place, if the tool raised one."""
+    message: str = field(default="", repr=False)
+    """The exception's message. It may hold private data, so it is for admins only."""
 
     @classmethod
     def read(cls, record: Record) -> Self:
-        # Only what follows the last version header is the worker's word: a caller may send any header.
+        # A caller may send any header. Only those from the last version header on were written by the worker.
         start = max((i for i, (name, _) in enumerate(record.headers) if name == deadletter.VERSION), default=None)
         ours = {name: (value or b"").decode(errors="replace") for name, value in record.headers[start:]}
         try:
@@ -71,11 +73,29 @@ class Letter:
             record=record,
             headers=record.headers[:start],
             secrets=Secrets.from_header(ours[deadletter.SECRET]) if deadletter.SECRET in ours else None,
+            exception=ours.get(deadletter.EXCEPTION, ""),
+            message=ours.get(deadletter.MESSAGE, ""),
         )
 
     @property
     def id(self) -> str:
         return self.name[:ID_LENGTH]
+
+    @property
+    def key(self) -> str | None:
+        """What the tool had as `ctx.idempotency_key`."""
+        return call_key(self.tenant, self.call) if self.tenant and self.call else None
+
+    @property
+    def cause(self) -> str:
+        """The reason, with the exception's type or with why the outcome is unknown."""
+        more = self.exception.partition(" ")[0] or (self.reason == "outcome_unknown" and cause_in(self.detail))
+        return f"{self.reason}: {more}" if more else self.reason
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether it repeats the call's first letter. Release 3087a57 writes one when `reconcile` finds nothing."""
+        return self.reason == "outcome_unknown" and header(self.headers, RECONCILING) is not None
 
     @property
     def replay_request_id(self) -> str:

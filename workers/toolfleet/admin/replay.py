@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from toolfleet.admin.letter import UNREADABLE, Letter, moment
+from toolfleet.admin.letter import UNREADABLE, Letter
+from toolfleet.admin.times import moment
 from toolfleet.broker import Topics
-from toolfleet.ledger.operators import Survey
+from toolfleet.ledger.operators import Entry, Survey
 from toolfleet.settings import Settings
 from toolfleet.tools.arguments.reading import fingerprint_of, read_arguments
 from toolfleet_contracts import Request
@@ -17,7 +18,7 @@ from toolfleet_contracts.decode import InvalidRequest, decode_request
 
 Standing = Literal["ready", "settled", "unresolved", "forgotten", "expired", "conflict", "invalid"]
 
-_MAY_HAVE_APPLIED = ("outcome_unknown", "worker_killer")
+MAY_HAVE_APPLIED = ("outcome_unknown", "worker_killer")
 _HAD_NO_EFFECT = ("retries_exhausted", "invalid_request")
 _read_value = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 _BEFORE_NAME = re.compile(r"[\s{,\ufeff]*")
@@ -59,6 +60,18 @@ class Rules:
             return Plan("expired", "its deadline has passed; replay it with --lift-deadline if it is still wanted")
         return Plan(standing, advice, value)
 
+    def can_reconcile(self, letter: Letter, entry: Entry) -> bool:
+        """Whether the letter holds a request of this very call, from which its reconcile hook can be asked."""
+        try:
+            request = self.decode(letter.record.value)
+        except InvalidRequest:
+            return False
+        return not letter.truncated and (entry.fingerprint == self.fingerprint(request) or _may_be_same(entry, request))
+
+    def without_deadline(self, letter: Letter) -> bytes:
+        """The same request without its deadline, which would leave a hook no time."""
+        return f"{{{','.join(_kept(letter, 'deadline'))}}}".encode()
+
     def decode(self, value: bytes | None) -> Request:
         return decode_request(value, self.settings.max_request_bytes, self.settings.max_depth)
 
@@ -69,7 +82,7 @@ class Rules:
         if not request.allow_writes or letter.effect == "read":
             return "ready", "it changes nothing, so it can run again"
         entry = survey.entry
-        if entry and entry.fingerprint != self.fingerprint(request):
+        if entry and entry.fingerprint != self.fingerprint(request) and not _may_be_same(entry, request):
             if entry.state != "failed":
                 return "conflict", "its id now belongs to another call; discard it"
             entry = None
@@ -86,9 +99,10 @@ class Rules:
             return "unresolved", f"it may have taken effect; find out, then run {resolve_command(request)}"
         if entry and entry.by:
             return "ready", f"{entry.by} resolved it as not applied"
-        # A replay is young, so workers would take the ledger's silence for "never ran". That is ours to check.
+        # A replay has a new timestamp, so a worker would take a missing ledger entry for "never ran".
+        # We must therefore check here that the ledger has not lost or expired the call.
         if letter.sent_at >= survey.lost_before and (
-            entry or (letter.sent_at >= survey.expired_before and letter.reason not in _MAY_HAVE_APPLIED)
+            entry or (letter.sent_at >= survey.expired_before and letter.reason not in MAY_HAVE_APPLIED)
         ):
             under_way = entry and entry.state != "failed"
             return "ready", "the call is under way; a replay joins it" if under_way else "the call has had no effect"
@@ -111,13 +125,18 @@ class Rules:
         return f"its replies cannot go to {request.reply_to or lane.replies} ({issue})" if issue else None
 
 
+def _may_be_same(entry: Entry, request: Request) -> bool:
+    """Only a worker knows which arguments are secret. If it is another call, the worker will answer `conflict`."""
+    return entry.rebuilt and entry.state != "failed" and entry.tool == request.tool
+
+
 def resolve_command(request: Request) -> str:
     words = ["--tenant", request.tenant, *(["--"] if request.id.startswith("-") else []), request.id]
     return f"`toolfleet calls resolve --applied|--not-applied {shlex.join(words)}`"
 
 
 def destination(letter: Letter, topics: Topics) -> str:
-    """The topic that the record came in by. No header can aim a replay at one that does not carry requests."""
+    """The calls topic that the request came in by. A forged header cannot send a replay to any other kind."""
     return topics.lane_from(letter.source.partition("/")[0]).calls
 
 
@@ -127,9 +146,12 @@ def _invalid(cause: str) -> Plan:
 
 def _rewritten(letter: Letter, *, drop_deadline: bool) -> bytes:
     """The request under its new request_id. Other members keep their text, so no number is rounded or respelled."""
-    dropped = ("request_id", "deadline") if drop_deadline else ("request_id",)
-    kept = [text for name, text in _members((letter.record.value or b"").decode()) if name not in dropped]
+    kept = _kept(letter, "request_id", *(["deadline"] if drop_deadline else []))
     return f'{{{",".join(kept)},"request_id":"{letter.replay_request_id}"}}'.encode()
+
+
+def _kept(letter: Letter, *dropped: str) -> list[str]:
+    return [text for name, text in _members((letter.record.value or b"").decode()) if name not in dropped]
 
 
 def _members(text: str) -> Iterator[tuple[str, str]]:

@@ -1,34 +1,22 @@
-"""Which dead letters an operator means. No I/O."""
+"""Which dead letters, or which unknown outcomes, an operator means. No I/O."""
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import get_args
 
+from toolfleet.admin import matching
 from toolfleet.admin.letter import ID_LENGTH, UNREADABLE, Letter
+from toolfleet.admin.query import finds
 from toolfleet.errors import UsageError
 from toolfleet_contracts.deadletter import Reason
 
 REASONS = (*get_args(Reason), UNREADABLE)
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
-
-def parse_time(text: str) -> datetime:
-    """An RFC 3339 time, or an age such as 2h or 1h30m."""
-    try:
-        if re.fullmatch(r"(\d+(\.\d+)?[smhdw])+", text):
-            seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text))
-            return datetime.now(UTC) - timedelta(seconds=seconds)
-        if (time := datetime.fromisoformat(text.upper())).tzinfo:
-            return time
-    except (ValueError, OverflowError):
-        pass
-    raise UsageError(f"{text!r} is not a time; give one with an offset (2030-01-31T12:00:00Z), or an age (90s, 2h, 7d)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """A letter must match every field that is given."""
+    """A letter or a call must match every field that is given."""
 
     ids: frozenset[str] = frozenset()
     tenant: str | None = None
@@ -37,8 +25,16 @@ class Selection:
     reason: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    ends: dict[int, int] | None = None
-    """An earlier pass's `Progress.ends`, so that what was confirmed takes in no letter that came later."""
+    cause: str | None = None
+    text: str | None = None
+    """Part of an id, or an idempotency key."""
+    keys: frozenset[str] = frozenset()
+    """Idempotency keys. They pick single calls, as `ids` picks single letters."""
+    tenants: frozenset[str] | None = None
+    """None is all. Only then is a letter included whose tenant could not be read."""
+    tools: frozenset[str] | None = None
+    loose: bool = False
+    """`tenant` and `tool` need only be similar. An action first narrows it to the names that it means."""
 
     def __post_init__(self) -> None:
         if self.reason is not None and self.reason not in REASONS:
@@ -50,14 +46,30 @@ class Selection:
                     "`toolfleet dlq list --id CALL` finds the letters of a call"
                 )
 
+    def sees(self, tenant: str) -> bool:
+        return self.tenants is None or tenant in self.tenants
+
+    def names(self, tenant: str, tool: str) -> bool:
+        if not (self.sees(tenant) and (self.tools is None or tool in self.tools)):
+            return False
+        if self.loose:
+            return matching.matches(self.tenant, tenant) and matching.matches(self.tool, tool)
+        return self.tenant in (None, tenant) and self.tool in (None, tool)
+
+    def covers(self, tenant: str, call: str, tool: str, time: datetime, *other_ids: str) -> bool:
+        return (
+            self.names(tenant, tool)
+            and self.call in (None, call)
+            and (self.since is None or time >= self.since)
+            and (self.until is None or time < self.until)
+            and finds(self.text, tenant, call, *other_ids)
+        )
+
     def matches(self, letter: Letter) -> bool:
         return (
             (not self.ids or letter.id in self.ids)
-            and self.tenant in (None, letter.tenant)
-            and self.call in (None, letter.call)
-            and self.tool in (None, letter.tool)
+            and self.covers(letter.tenant, letter.call, letter.tool, letter.time, letter.id)
             and self.reason in (None, letter.reason)
-            and (self.since is None or letter.time >= self.since)
-            and (self.until is None or letter.time < self.until)
-            and (self.ends is None or letter.record.offset < self.ends.get(letter.record.partition, 0))
+            and (self.cause is None or self.cause == letter.cause)
+            and not letter.is_echo
         )

@@ -11,7 +11,6 @@ import json
 import os
 import re
 import secrets
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,6 +18,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError, model_validator
 
 from toolfleet.errors import SetupError, UsageError
+from toolfleet.policy.tomlfile import NotToml, read_toml
 from toolfleet_contracts.words import MAX_NAME_LENGTH
 
 Role = Literal["viewer", "approver", "admin", "caller"]
@@ -31,7 +31,7 @@ class Token(BaseModel):
 
     name: _Name
     role: Annotated[Role, BeforeValidator(lambda word: str(word).lower())]
-    """A caller makes calls for its one tenant and is no operator, so an agent's token cannot approve its own calls."""
+    """A caller makes calls for its tenants and is no operator, so an agent's token cannot approve its own calls."""
     tenants: Annotated[frozenset[_Name], Field(min_length=1)] | None = None
     """None is every tenant."""
     allow_writes: StrictBool = False
@@ -39,11 +39,15 @@ class Token(BaseModel):
 
     @model_validator(mode="after")
     def _fits_its_role(self) -> Self:
-        if self.role == "caller" and len(self.tenants or ()) != 1:
-            raise ValueError("a caller needs exactly one tenant")
+        if self.role == "caller" and not self.tenants:
+            raise ValueError("a caller needs at least one tenant")
         if self.role != "caller" and self.allow_writes:
             raise ValueError("only a caller can be allowed writes")
         return self
+
+    @property
+    def only_tenant(self) -> str | None:
+        return min(self.tenants) if self.tenants and len(self.tenants) == 1 else None
 
     def is_at_least(self, role: Role) -> bool:
         return self.role in _OPERATORS[_OPERATORS.index(role) :]
@@ -81,11 +85,9 @@ def add_token(path: Path, token: Token) -> None:
 
 def parse_tokens(data: bytes) -> list[Token]:
     try:
-        document = tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError("it is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"it is not valid TOML: {error}") from None
+        document = read_toml(data)
+    except NotToml as error:
+        raise UsageError(str(error)) from None
     blocks = document.pop("tokens", [])
     if document or not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise UsageError(

@@ -1,6 +1,6 @@
 """Reads the audit trail."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,15 +8,15 @@ from operator import attrgetter
 from typing import get_args
 
 import structlog
-from pydantic import ValidationError
 
 from toolfleet.admin.audit import check_text
 from toolfleet.admin.connections import Connections
+from toolfleet.admin.entries import entry_of
+from toolfleet.admin.query import is_plain
 from toolfleet.broker import Partition, Record
 from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import key_hash
 from toolfleet.errors import UsageError
-from toolfleet_contracts import jsontext
 from toolfleet_contracts.audit import AuditEntry
 from toolfleet_contracts.words import Status
 
@@ -33,6 +33,7 @@ class Filter:
 
     tenant: str | None = None
     session: str | None = None
+    user: str | None = None
     tool: str | None = None
     id: str | None = None
     status: str | None = None
@@ -50,6 +51,7 @@ class Filter:
         return (
             self.tenant in (None, entry.tenant)
             and self.session in (None, entry.session_id)
+            and self.user in (None, entry.user_id)
             and self.tool in (None, entry.tool)
             and self.id in (None, entry.id)
             and (self.status is None or (entry.phase, entry.status) == ("outcome", self.status))
@@ -64,7 +66,8 @@ class Trail:
 
     async def read(self, filter: Filter, *, follow: bool = False) -> AsyncGenerator[list[AuditEntry]]:
         """The matching entries, oldest first, in batches that are never empty. With `follow`, then each new one."""
-        async with _TenantTail(self._connections, filter) as tail:
+        tenants = None if filter.tenant is None else [filter.tenant]
+        async with TenantTail(self._connections, tenants, filter.since) as tail:
             # How far in time each unfinished partition has been read. What is older than all of them can go out.
             reached = {where.partition: 0 for where, start in tail.starts.items() if start < tail.ends[where]}
             held: list[AuditEntry] = []
@@ -93,29 +96,23 @@ class Trail:
             return sorted([entry async for entries in batches for entry in entries], key=_TIME)
 
 
-def describe(entry: AuditEntry) -> str:
-    """What an entry says, in a line for people. It holds others' text, so show it as text."""
-    if entry.action is None:
-        words = entry.summary or f"{entry.tool} was proposed"
-        if entry.replayed:
-            words += " (answered again)"
-    elif entry.action == "resolve":
-        attempt = f"attempt {entry.attempt}" if entry.attempt else "the call"
-        words = f"{entry.operator} resolved {attempt} as {'applied' if entry.applied else 'not applied'}"
-    else:
-        what = f"dead letter {entry.letter}" if entry.letter else "the call"
-        words = f"{entry.operator} asked to {entry.action} {what}"
-    return f"{words}: {entry.note}" if entry.note else words
+class TenantTail(Tail):
+    """The audit topic from `since` on, without the partitions that cannot hold these tenants' entries."""
 
-
-class _TenantTail(Tail):
-    """Leaves out the partitions that cannot hold the tenant's entries."""
-
-    def __init__(self, connections: Connections, filter: Filter) -> None:
-        since = min(filter.since, datetime.now(UTC)) if filter.since else None
-        start = int(since.timestamp() * 1000) - _STALE_MS if since else None
+    def __init__(self, connections: Connections, tenants: Collection[str] | None, since: datetime | None) -> None:
+        start = int(min(since, datetime.now(UTC)).timestamp() * 1000) - _STALE_MS if since else None
         super().__init__(connections.settings, connections.topics.audit, "beginning" if start is None else start)
-        self._tenant = filter.tenant
+        self._tenants = tenants
+
+    async def ends_at(self, until: datetime | None) -> dict[Partition, int]:
+        """Where each partition's entries from before that time end, with a margin for writers' clocks."""
+        ends = await self.offsets_at(int(until.timestamp() * 1000) + _STALE_MS) if until else self.ends
+        # Once the last partition was there, a tenant's entries went to its present one only.
+        if self._tenants and (grown := await self.first_time(self._partition_count - 1)) is not None:
+            homes = {key_hash(tenant.encode()) % self._partition_count for tenant in self._tenants}
+            moved = await self.offsets_at(grown + _STALE_MS)
+            return {where: end if where.partition in homes else min(end, moved[where]) for where, end in ends.items()}
+        return ends
 
     async def _first_offsets(self) -> dict[Partition, int]:
         self.starts = await super()._first_offsets()
@@ -123,11 +120,12 @@ class _TenantTail(Tail):
             self._start = 0  # the embedded broker finds nothing by time, not even from the very first
             if await super()._first_offsets() != self.beginnings:
                 self.starts = self.beginnings
-        if self._tenant is not None:
-            # Adding partitions moves a tenant. One with a record from before the start was there all along.
+        if self._tenants:
+            # Adding partitions moves a tenant, so try each number of partitions that the topic may have had.
+            # A partition with a record from before the start has existed all along.
             old = [where.partition for where, start in self.starts.items() if start > self.beginnings[where]]
             sizes = range(max(old, default=0) + 1, len(self.starts) + 1)
-            homes = {key_hash(self._tenant.encode()) % size for size in sizes}
+            homes = {key_hash(tenant.encode()) % size for tenant in self._tenants for size in sizes}
             self.starts = {where: start for where, start in self.starts.items() if where.partition in homes}
             self.ends = {where: self.ends[where] for where in self.starts}
         return self.starts
@@ -136,21 +134,14 @@ class _TenantTail(Tail):
 def _entries(records: list[Record], filter: Filter) -> list[AuditEntry]:
     key = None if filter.tenant is None else filter.tenant.encode()
     # Most records are ruled out without being parsed. These names are written the same way by any JSON encoder.
-    words = [name.encode() for name in (filter.id, filter.session, filter.tool) if name and _is_plain(name)]
+    words = [name.encode() for name in (filter.id, filter.session, filter.user, filter.tool) if name and is_plain(name)]
     entries = []
     for record in records:
         value = record.value or b""
         if key not in (None, record.key) or not all(word in value for word in words):
             continue
-        try:
-            entry = AuditEntry.model_validate(jsontext.loads(value, jsontext.ANY_DEPTH))
-        except (jsontext.JsonError, ValidationError):
+        if (entry := entry_of(record)) is None:
             log.warning("skipped a record that is no audit entry", at=f"{record.partition}/{record.offset}")
-            continue
-        if filter.matches(entry):
+        elif filter.matches(entry):
             entries.append(entry)
     return entries
-
-
-def _is_plain(name: str) -> bool:
-    return name.isascii() and name.isprintable() and not {'"', "\\"} & set(name)

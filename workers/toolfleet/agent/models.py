@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from toolfleet.errors import SetupError, UsageError
-from toolfleet.tools.results.encoding import clean
+from toolfleet.tools.text import clean
 from toolfleet_contracts import ToolCall
 from toolfleet_contracts.providers import Provider, read_turn
-from toolfleet_contracts.providers.anthropic import OUT_OF_TOKENS
+from toolfleet_contracts.providers.finish import Finish, Permit
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -19,8 +19,12 @@ if TYPE_CHECKING:
 
 Message = dict[str, Any]
 
-_CUT_OFF = "was cut off at the token limit"
-_REFUSED = "was a refusal"
+_FLAWS = {
+    Permit.CUT_OFF: "was cut off at the token limit",
+    Permit.REFUSED: "was a refusal",
+    Permit.FAILED: "was reported as faulty by its API",
+}
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
 
 
 class ModelError(Exception):
@@ -33,8 +37,17 @@ class Answer:
     calls: list[ToolCall]
     message: Message
     """As the API wants it back."""
-    flaw: str | None
-    """Why it is not a whole answer, to follow "the output"."""
+    finish: Finish
+
+    @property
+    def permit(self) -> Permit:
+        """For the answer as a whole."""
+        return self.finish.permit(is_last=True)
+
+    @property
+    def flaw(self) -> str | None:
+        """Why the answer is unusable, worded to end a sentence: "was a refusal"."""
+        return _FLAWS.get(self.permit)
 
 
 class Model(ABC):
@@ -85,9 +98,9 @@ class Model(ABC):
             hint = f" (check {self._key_variable})" if getattr(error, "status_code", None) == 401 else ""
             raise ModelError(f"asking {who} failed: {_one_line(error)}{hint}") from error
         try:
-            text, message, flaw = self._read(response)
-            calls = read_turn(self.provider, response).calls
-            return Answer(_encodable(text), calls, _encodable(message), flaw)
+            text, message = self._read(response)
+            turn = read_turn(self.provider, response)
+            return Answer(_encodable(text), turn.calls, _encodable(message), turn.finish)
         except (AttributeError, LookupError, TypeError, ValueError) as error:  # the SDKs do not check what comes back
             raise ModelError(f"{who} did not answer in the {self.provider} format; check the base URL") from error
 
@@ -95,7 +108,7 @@ class Model(ABC):
     async def _send(self, messages: list[Message], tools: list[Message], may_call: bool) -> Any: ...
 
     @abstractmethod
-    def _read(self, response: Any) -> tuple[str, Message, str | None]: ...
+    def _read(self, response: Any) -> tuple[str, Message]: ...
 
 
 class OpenAIModel(Model):
@@ -120,16 +133,16 @@ class OpenAIModel(Model):
         offer = {"tools": tools, **({} if may_call else {"tool_choice": "none"})} if tools else {}
         return await self._client.chat.completions.create(model=self.name, messages=messages, **offer, **self._options)
 
-    def _read(self, response: Any) -> tuple[str, Message, str | None]:
-        choice = response.choices[0]
-        said = choice.message
+    def _read(self, response: Any) -> tuple[str, Message]:
+        said = response.choices[0].message
         message = {"role": "assistant", "content": said.content}
+        # Compatible servers that return a model's reasoning refuse a later request that leaves it out.
+        extra = said.model_extra or {}
+        message |= {name: extra[name] for name in _REASONING if extra.get(name) is not None}
         if said.tool_calls:
             # Whole, since some compatible servers keep a signature in each call and want it back.
             message["tool_calls"] = [{"type": "function"} | call.to_dict(warnings=False) for call in said.tool_calls]
-        refused = said.refusal or choice.finish_reason == "content_filter"
-        flaw = _CUT_OFF if choice.finish_reason == "length" else _REFUSED if refused else None
-        return "".join([said.content or said.refusal or ""]), message, flaw
+        return "".join([said.content or said.refusal or ""]), message  # join raises TypeError if that is not text
 
 
 class AnthropicModel(Model):
@@ -162,13 +175,11 @@ class AnthropicModel(Model):
             **self._options,
         )
 
-    def _read(self, response: Any) -> tuple[str, Message, str | None]:
+    def _read(self, response: Any) -> tuple[str, Message]:
         # The API sends blank text blocks, and refuses them when they come back.
         blocks = [block for block in response.content if block.type != "text" or block.text.strip()]
         message = {"role": "assistant", "content": [block.to_dict(mode="python", warnings=False) for block in blocks]}
-        stop = response.stop_reason
-        flaw = _CUT_OFF if stop in OUT_OF_TOKENS else _REFUSED if stop == "refusal" else None
-        return "".join(block.text for block in response.content if block.type == "text"), message, flaw
+        return "".join(block.text for block in response.content if block.type == "text"), message
 
 
 def said(text: str) -> Message:

@@ -35,7 +35,7 @@ class PlannedCall:
         """Some errors refuse only the repeat, and say nothing of the call that it names."""
         if reply.error == "rate_limited":
             return not self.is_repeat or reply.request_id == self.action.request_id
-        return not self.is_repeat or reply.error not in ("conflict", "invalid_request", "in_progress")
+        return not self.is_repeat or reply.waiting or reply.error not in ("conflict", "invalid_request", "in_progress")
 
 
 class Repeats:
@@ -45,11 +45,11 @@ class Repeats:
         self._held = held
         self._tools = {tool.name: tool for tool in tools}
         self._retention_seconds = retention_seconds
-        # What is settled during a run keeps its id until the run ends, or "it was done" could be followed by a second.
+        # A call that turns out to be done keeps its id until the run ends, or the next repeat would run it again.
         self._settled: dict[str, Held] = {}
 
     def adopt(self, unsettled: list[Action]) -> None:
-        """Take on what memory knows: this user's other conversations, or one that crashed, left these open."""
+        """Add the calls that this user's other conversations, or one that crashed, left pending or unknown."""
         ids = {action.id for action in unsettled}
         for id, held in list(self._held.items()):
             if held.request is None and id not in ids:  # its own conversation has settled it since
@@ -96,7 +96,8 @@ class Repeats:
         if earlier.status == "blocked":
             return PlannedCall(call, actions.sent(call, self._tools.get(call.tool), earlier.fingerprint), request)
         if not self._is_remembered(earlier) or (earlier.effectful and not options["allow_writes"]):
-            # To a ledger that has forgotten it, the old id is a new call. A refusal could hide that it has run.
+            # Not sent. A ledger that has forgotten the id would run the call again. And without allow_writes the reply
+            # would be a refusal, which hides that the call may have run.
             lost = earlier.status == "pending" and not self._is_remembered(earlier)
             action = earlier.model_copy(update={"status": "unknown"}) if lost else earlier
             return PlannedCall(call, action, held.request or request, is_repeat=True, send=False)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from toolfleet.agent.actions import WORDS, Action
+from toolfleet.agent.actions import Action, is_under_way, words_for
 from toolfleet_contracts.reply import EffectRecord
 
 _MAY_HAVE_RUN = "was waiting for approval when last heard of, and may have run since"
+_MAY_HAVE_ENDED = "had not finished when last heard of, and may have ended since"
 _REPEATED = " The repeat was taken as that same call, not as a new one."
 
 
@@ -40,7 +41,7 @@ class AgentError(Exception):
 
 
 @dataclass(slots=True)
-class Account:
+class RunReport:
     """What has happened in a run so far. The sets hold ids."""
 
     reply: str = ""
@@ -49,8 +50,10 @@ class Account:
     answered: set[str] = field(default_factory=set)
     """The fleet has told their state during this run."""
     earlier: set[str] = field(default_factory=set)
+    """Calls that were made before, and that this run has repeated or has news of."""
     repeated: set[str] = field(default_factory=set)
     endings: list[str] = field(default_factory=list)
+    """Notices about the run as a whole, such as that it reached its limit of steps."""
 
     def result(self, *, failed: bool = False) -> AgentResult:
         unexplained = failed or bool(self.endings)
@@ -63,6 +66,8 @@ class Account:
 
     def _notice(self, action: Action) -> str:
         # Only fixed words, a name and an id, so that neither a model nor a tool can change what it says.
-        stale = action.status == "pending" and action.id not in self.answered
-        sentence = f"{action.tool} {_MAY_HAVE_RUN if stale else WORDS[action.status]} (call {action.id})."
+        words = words_for(action)
+        if action.status == "pending" and action.id not in self.answered:
+            words = _MAY_HAVE_ENDED if is_under_way(action) else _MAY_HAVE_RUN
+        sentence = f"{action.tool} {words} (call {action.id})."
         return sentence + _REPEATED if action.id in self.repeated else sentence

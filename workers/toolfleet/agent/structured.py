@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar, overload
 
 from toolfleet.agent.models import Message, Model, said
 from toolfleet.tools import ToolError
-from toolfleet.tools.arguments.extract import extract_json
+from toolfleet.tools.arguments.digits import lost_digits
+from toolfleet.tools.arguments.extract import find_json
 from toolfleet.tools.arguments.problems import issue_at
 from toolfleet.tools.arguments.typed import TypedValidator
 from toolfleet.tools.arguments.validation import Validator
@@ -115,10 +116,10 @@ async def _generate(model: Generate, messages: list[Message]) -> tuple[str, str 
 
 def _read(output: str, validator: Validator) -> tuple[Any, Attempt]:
     try:
-        value, repairs = extract_json(output)
+        value, repairs, source = find_json(output)
     except JsonError as error:
         return None, Attempt(output, [issue_at("/", str(error))], [])
-    checked = validator.validate(value)
+    checked = validator.validate(value, digits=lost_digits(source))
     return checked.bound, Attempt(output, checked.issues, repairs + checked.repairs)
 
 

@@ -26,7 +26,7 @@ class Batch:
         self._builder: Any = records.new_builder(max_bytes, compression=compression)
         self._data = b""
         self._shared: Ack | None = None
-        self._continued: Set[Ack] = frozenset()  # those that also stand for records in a later part of a split batch
+        self._continued: Set[Ack] = frozenset()  # Acks that a later part of a split batch shares, and will settle
         self.acks: list[Ack] = []  # one for each record
 
     def add(self, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int | None) -> Ack | None:

@@ -4,16 +4,23 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import structlog
 from aiokafka.errors import KafkaError
 
 from toolfleet.broker import security
 from toolfleet.broker.internals.closing import stop as stop
 from toolfleet.broker.internals.failover import use_failover
 from toolfleet.errors import SetupError
-from toolfleet.settings import Settings
+from toolfleet.settings import DEFAULT_POOL, Settings
+
+log = structlog.get_logger()
 
 FAILURES: tuple[type[Exception], ...] = (KafkaError, OSError, TimeoutError)
 _START_SECONDS = 10
+
+
+class Forbidden(SetupError):
+    """An ACL is missing."""
 
 
 def options(settings: Settings, request_seconds: float = 15) -> dict[str, Any]:
@@ -36,28 +43,34 @@ def consumer_options(settings: Settings, request_seconds: float = 15) -> dict[st
     }
 
 
+def log_unexpected(error: BaseException) -> None:
+    """Only a worker watches its clients' tasks, so in any other program this line is all that shows."""
+    log.error("unexpected failure in a Kafka client", exc_info=error)
+
+
 def unreachable(settings: Settings) -> SetupError:
     return SetupError(
         f"cannot reach Kafka at {settings.kafka}; start it, or name the right address with --kafka (TOOLFLEET_KAFKA)"
     )
 
 
-def forbidden_topics(settings: Settings, topics: list[str]) -> SetupError:
-    return SetupError(
+def forbidden_topics(settings: Settings, topics: list[str]) -> Forbidden:
+    return Forbidden(
         f"Kafka at {settings.kafka} does not let {settings.kafka_username or 'this user'} use {', '.join(topics)}; "
         "grant the ACLs in docs/security.md, or check --namespace (TOOLFLEET_NAMESPACE)"
     )
 
 
 def missing_topics(settings: Settings, topics: list[str]) -> SetupError:
-    """Why Kafka does not list these. If we sign in, it may be hiding them, and this blocks for a moment to ask."""
+    """Why Kafka does not list these. With ACLs it hides forbidden topics, so this may block briefly to ask."""
     if security.is_secured(settings):
         with ThreadPoolExecutor(1) as thread:
             if hidden := thread.submit(asyncio.run, security.forbidden(settings, topics)).result():
                 return forbidden_topics(settings, hidden)
+    for_pool = "" if settings.pool == DEFAULT_POOL else f" --pool {settings.pool}"
     return SetupError(
         f"Kafka at {settings.kafka} has no topic {', '.join(topics)}; "
-        "run `toolfleet topics create`, or check --namespace (TOOLFLEET_NAMESPACE)"
+        f"run `toolfleet topics create{for_pool}`, or check --namespace (TOOLFLEET_NAMESPACE)"
     )
 
 

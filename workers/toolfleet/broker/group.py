@@ -1,17 +1,19 @@
 """Membership of the workers' consumer group: assignments, polling and commits."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
+from toolfleet.background import Background
 from toolfleet.broker import connection
-from toolfleet.broker.background import Background
 from toolfleet.broker.internals import coordinator
 from toolfleet.broker.internals.fetching import speed_up_fetches
+from toolfleet.broker.internals.topic_ids import fetch_topic_ids
 from toolfleet.broker.polling import Poller
 from toolfleet.broker.record import Partition, Record
 from toolfleet.errors import SetupError
@@ -19,15 +21,18 @@ from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 _SHORTEST_SESSION_SECONDS = 6  # what a broker accepts by default
 _REQUEST_SECONDS = 3
 _LEAVE_SECONDS = 2
+_DISCONNECT_SECONDS = 8  # more than leaving and closing the consumer can take
 _COMMIT_EVERY_SECONDS = 0.5
+_COPY_ALL_EVERY = 10  # every so many commits, in case Redis has lost the copy of an idle partition's
 _RETRY_SECONDS = 0.1
 _STALL_SECONDS = 30
 _FORBIDDEN: tuple[type[Exception], ...] = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
-_PASSING: tuple[type[Exception], ...] = (SetupError, *connection.FAILURES)
+_TEMPORARY: tuple[type[Exception], ...] = (SetupError, *connection.FAILURES)
 
 
 class Commit(NamedTuple):
@@ -48,21 +53,35 @@ class Member(Protocol):
     def committed(self, commits: Mapping[Partition, Commit]) -> None: ...
 
 
+class Copies(Protocol):
+    """A second copy of the commits. Each is for the topic that has this id, and not for a later one of its name."""
+
+    async def restore(self, topic_ids: Mapping[Partition, str]) -> Mapping[Partition, Commit]:
+        """The copies for these partitions, of which Kafka has no commit."""
+
+    def keep(self, partition: Partition, topic_id: str, commit: Commit) -> None: ...
+
+
 class Group:
     """Stays in the group until it leaves or is cancelled. A consumer that fails or stalls is replaced by a new one."""
 
-    def __init__(self, settings: Settings, name: str, topics: list[str], member: Member) -> None:
+    def __init__(
+        self, settings: Settings, name: str, topics: list[str], member: Member, copies: Copies | None = None
+    ) -> None:
         self._settings = settings
         self._name = name
         self._topics = topics
         self._member = member
+        self._copies = copies
+        self._topic_ids: dict[str, str] = {}
         self._consumer: Any = None
         self._poller = Poller(None)
-        self._background = Background()
+        self._background = Background(connection.log_unexpected)
         self._adopting: asyncio.Task[None] | None = None
         self._paused: set[Partition] = set()
         self._committing = asyncio.Lock()
-        self._stored: set[Partition] = set()
+        self._stored: dict[Partition, Commit] = {}
+        self._restored: dict[Partition, Commit] = {}  # from a copy, and not yet back in Kafka
         self._offsets_gone = False
         self._membership: asyncio.Task[None] | None = None
         self._left = False
@@ -91,7 +110,7 @@ class Group:
                 if self._membership:
                     self._membership.cancel()
         if self._membership:
-            await asyncio.wait([self._membership])
+            await asyncio.wait([self._membership], timeout=_DISCONNECT_SECONDS)
 
     async def _stay_member(self) -> None:
         try:
@@ -101,7 +120,7 @@ class Group:
                 except* _FORBIDDEN as refusals:
                     cause = refusals.exceptions[0]
                     raise SetupError(f"Kafka refuses this worker: {cause!r}; grant it the workers' ACLs") from None
-                except* _PASSING as failures:
+                except* _TEMPORARY as failures:
                     log.warning("joining the group anew", cause=repr(failures.exceptions[0]))
                 await self._disconnect()
                 await asyncio.sleep(0.5)
@@ -117,7 +136,7 @@ class Group:
             heartbeat_interval_ms=500,  # a member learns of a rebalance only by a heartbeat
             metadata_max_age_ms=30_000,
         )
-        self._poller, self._background = Poller(self._consumer), Background()
+        self._poller, self._background = Poller(self._consumer), Background(connection.log_unexpected)
         await connection.start(self._consumer, self._settings)
         speed_up_fetches(self._consumer)
         self._consumer.subscribe(self._topics, listener=_Listener(self, self._background))
@@ -159,9 +178,16 @@ class Group:
         self._adopting = self._background.start(self._adopt(partitions))
 
     async def _adopt(self, partitions: set[Partition]) -> None:
-        found = await self._fetch_commits(partitions)
-        commits = {p: Commit(*found[p]) if p in found else None for p in partitions}
-        self._stored, self._offsets_gone = partitions & found.keys(), False
+        topics = {topic for topic, _ in partitions}
+        ask_ids = partial(self._ask, partial(fetch_topic_ids, self._consumer, topics))
+        # Before and after, or a topic that is created anew in between could be paired with the old one's offsets.
+        before, stored, after = await ask_ids(), await self._fetch_commits(partitions), await ask_ids()
+        ids = dict(before.items() & after.items())
+        lacking = {p: ids[p[0]] for p in partitions - stored.keys() if p[0] in ids}
+        restored = dict(await self._copies.restore(lacking)) if self._copies and lacking else {}
+        self._topic_ids, self._stored, self._restored, self._offsets_gone = ids, stored, restored, False
+        self._copy(stored)  # an operator may have reset them, or a worker that keeps no copy moved them
+        commits = {p: stored.get(p) or restored.get(p) for p in partitions}
         self._paused &= partitions
         self.ends = {partition: end for partition, end in self.ends.items() if partition in partitions}
         for partition, offset in self._member.assigned(commits).items():
@@ -169,15 +195,23 @@ class Group:
         self._consumer.resume(*(partitions - self._paused))
         self.joined.set()
 
-    async def _fetch_commits(self, partitions: Collection[Partition]) -> dict[Partition, tuple[int, str]]:
-        """Asks until Kafka answers for every partition: taking silence for "no commit" would run old calls again."""
-        ask = partial(coordinator.fetch_commits, self._consumer, partitions)
+    async def _fetch_commits(self, partitions: Collection[Partition]) -> dict[Partition, Commit]:
+        found = await self._ask(partial(coordinator.fetch_commits, self._consumer, partitions))
+        return {partition: Commit(*commit) for partition, commit in found.items()}
+
+    async def _ask(self, ask: Callable[[], Awaitable[T]]) -> T:
+        """Asks until the coordinator answers: taking silence for "no commit" would run old calls again."""
         try:
             return await ask()
         except connection.FAILURES as error:
             if self.reachable:
                 log.warning("cannot read the group's offsets yet", cause=repr(error))
             return await until_it_works(ask, error, on=connection.FAILURES, seconds=_RETRY_SECONDS)
+
+    def _copy(self, commits: Mapping[Partition, Commit]) -> None:
+        for partition, commit in commits.items():
+            if self._copies and (topic_id := self._topic_ids.get(partition[0])):
+                self._copies.keep(partition, topic_id, commit)
 
     def pause(self, partition: Partition, paused: bool) -> None:
         """Stop or go on fetching. Unlike aiokafka's own, this state survives a rebalance."""
@@ -192,28 +226,33 @@ class Group:
             return
         try:
             async with asyncio.timeout(_REQUEST_SECONDS), self._committing:
-                commits = {p: c for p, c in self._member.uncommitted().items() if p in self._poller.positions}
+                wanted = {**self._restored, **self._member.uncommitted()}
+                commits = {p: commit for p, commit in wanted.items() if p in self._poller.positions}
                 if commits:
-                    # Offsets are deleted with their topic: the only sign of a new one that has passed our position.
+                    # Missing offsets are the only sign that a topic was created anew and has grown past our position.
                     consumer = self._consumer
                     found = await self._fetch_commits(commits)
-                    if (self._stored & commits.keys()) - found.keys():
+                    if (self._stored.keys() & commits.keys()) - found.keys():
                         self._offsets_gone = True
                         return
-                    # Thrown out, a member has no generation, and Kafka would let it overwrite an operator's reset.
+                    # An evicted member has no generation, so Kafka would let it overwrite an operator's reset.
                     if not coordinator.is_member(consumer):
                         return
                     await coordinator.commit_once(consumer, commits)
                     self._stored.update(commits)
+                    self._restored = {p: commit for p, commit in self._restored.items() if p not in commits}
+                    self._copy(commits)
                     self._member.committed(commits)
         except connection.FAILURES as error:
             if self.reachable:
                 log.warning("a commit failed", cause=type(error).__name__)
 
     async def _commit_often(self) -> None:
-        while True:
+        for turn in itertools.count(1):
             await asyncio.sleep(_COMMIT_EVERY_SECONDS)
             await self.commit()
+            if turn % _COPY_ALL_EVERY == 0 and self._poller.positions:
+                self._copy(self._stored)
             if self._offsets_gone:
                 self._offsets_gone = False
                 raise errors.KafkaError("the group's offsets are gone, so a topic may have been created anew")

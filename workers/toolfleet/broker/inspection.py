@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from toolfleet.broker import connection
+from toolfleet.broker.internals.admin import Admin
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 
@@ -14,7 +14,7 @@ from toolfleet.settings import Settings
 class TopicState:
     partitions: int
     replicas: int
-    """Of the partition that has the fewest, as is `in_sync`."""
+    """The fewest that any partition has. The same goes for `in_sync`."""
     in_sync: int
     leaderless: int
     config: dict[str, str]
@@ -28,7 +28,7 @@ class ClusterState:
 
 
 async def inspect_cluster(settings: Settings) -> ClusterState:
-    admin = AIOKafkaAdminClient(**connection.options(settings))
+    admin = Admin(**connection.options(settings))
     await connection.start(admin, settings)
     try:
         brokers = len((await admin.describe_cluster())["brokers"])

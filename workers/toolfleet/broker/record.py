@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+RECONCILING = "toolfleet-reconciling"
+"""The header of a request that an operator delivered again, only so that its tool's hook is asked."""
+
 
 class Partition(NamedTuple):
     topic: str
@@ -14,7 +17,7 @@ class Partition(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    """aiokafka's records have these attributes too, and pass as they are, uncopied."""
+    """aiokafka's records have the same attributes, so they are used as Records without being copied."""
 
     topic: str
     partition: int

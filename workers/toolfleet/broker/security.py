@@ -3,9 +3,7 @@
 import asyncio
 import inspect
 import pkgutil
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -16,7 +14,7 @@ from toolfleet import tls
 from toolfleet.broker.internals import oauth
 from toolfleet.errors import UsageError
 from toolfleet.settings import Settings, named, split_address, split_extensions
-from toolfleet.tools.loading import describe_failure
+from toolfleet.tools.loading import describe_failure, make_current_folder_importable
 
 log = structlog.get_logger()
 oauth.guard()
@@ -51,15 +49,14 @@ class _Tokens(oauth.TokenProvider):
                 self._failing, self._has_worked = False, True
                 return token.strip()
             cause = "returned no text"
-        if self._has_worked and not self._failing:  # at the start, the error says it
+        if self._has_worked and not self._failing:  # at start-up, the SetupError reports it
             log.warning("the Kafka token hook gives no token; trying until it works", cause=cause)
         self._failing = True
         raise _NoToken(cause)
 
 
 def _load(name: str) -> Callable[[], Any]:
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
+    make_current_folder_importable()
     wrong = f"{named('kafka_token_hook')} must name a function, as module:attribute"
     if not all(part.isidentifier() for part in name.replace(":", ".", 1).split(".")) or ":" not in name:
         raise UsageError(wrong)  # not quoted: it may be the token itself
@@ -93,7 +90,7 @@ def options(settings: Settings) -> dict[str, Any]:
 
 
 async def refusal(settings: Settings) -> str | None:
-    """The cause and the fix, if a broker is there and will not have us."""
+    """The cause and the fix, if a broker can be reached but refuses this client."""
     for address in settings.kafka.split(","):
         if cause := await _refusal(settings, *split_address(address)):
             return f"Kafka at {address} {cause}"
@@ -138,7 +135,7 @@ def _wrong_credentials(settings: Settings) -> str:
 
 
 async def forbidden(settings: Settings, topics: list[str]) -> list[str] | None:
-    """Those on which we have no ACL, or None if no broker says. They are left out of a listing, as if missing."""
+    """The topics on which we have no ACL, or None if no broker answers. Kafka leaves them out of its listing."""
     for address in settings.kafka.split(","):
         try:
             link = await _connect(settings, *split_address(address))

@@ -1,13 +1,17 @@
 """Reads a topic outside any consumer group."""
 
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal, Self
 
 import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaTimeoutError, TopicAuthorizationFailedError
+from aiokafka.errors import KafkaTimeoutError, OffsetOutOfRangeError, TopicAuthorizationFailedError
 
 from toolfleet.broker import connection
+from toolfleet.broker.internals import sifting
 from toolfleet.broker.internals.consumer import client_of
 from toolfleet.broker.internals.fetching import speed_up_fetches
 from toolfleet.broker.polling import Poller
@@ -19,6 +23,7 @@ from toolfleet.settings import Settings
 log = structlog.get_logger()
 
 _LOOK_FOR_PARTITIONS_MS = 2000
+_FETCH_TRIES = 6
 
 
 class Tail:
@@ -41,9 +46,10 @@ class Tail:
         self._numbers = start if isinstance(start, dict) else partitions
         self._partition_count = 0
         self.beginnings: dict[Partition, int] = {}
+        self.starts: dict[Partition, int] = {}
         self.ends: dict[Partition, int] = {}
         self.refusal: SetupError | None = None
-        """Why `follow` yields nothing, if that is for want of an ACL."""
+        """Set while `follow` yields nothing because an ACL is missing."""
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -52,11 +58,12 @@ class Tail:
                 offsets = await self._first_offsets()
             except KafkaTimeoutError:  # replacing a silent leader that was also the controller can outlast one request
                 offsets = await self._first_offsets()
+            self.starts = dict(offsets)
             self._assign(offsets)
         except BaseException as error:
             await connection.stop(self._consumer)
             if isinstance(error, connection.FAILURES):
-                raise SetupError(f"cannot read {self._topic}: {error!r}; check Kafka and its ACLs") from error
+                raise self._failure(error) from error
             raise
         return self
 
@@ -98,16 +105,94 @@ class Tail:
         """The records that were there on entry, a batch at a time. Raises SetupError if Kafka stops answering."""
         quiet = 0
         while any(self._poller.positions[partition] < end for partition, end in self.ends.items()):
-            try:
-                batches = await self._poller.poll(1)
-            except connection.FAILURES as error:
-                raise SetupError(f"cannot read {self._topic}: {error!r}; check Kafka and its ACLs") from error
+            batches = await self._poll()
             if (quiet := 0 if batches else quiet + 1) > 30:
                 raise connection.unreachable(self._settings)
             for partition, records in batches.items():
                 if self._poller.positions[partition] > self.ends[partition]:
                     self._poller.seek(partition, self.ends[partition])  # later ones are left for follow()
                 yield [record for record in records if record.offset < self.ends[partition]]
+
+    async def move_ends(self) -> None:
+        """Let `existing` go on to the records that are there now."""
+        with self._reporting():
+            self.ends = await self._consumer.end_offsets([TopicPartition(*partition) for partition in self.ends])
+
+    async def at(self, places: Collection[tuple[int, int]]) -> AsyncIterator[list[Record]]:
+        """Of `existing`, the records at these (partition, offset), without reading the stretches between them."""
+        wanted = {where: sorted(offset for number, offset in places if number == where[1]) for where in self.ends}
+
+        def skip_ahead() -> None:
+            for where, offsets in wanted.items():
+                position, end = self._poller.positions[where], self.ends[where]
+                following = offsets[index] if (index := bisect_left(offsets, position)) < len(offsets) else end
+                if min(following, end) > position:
+                    self._poller.seek(where, min(following, end))
+
+        skip_ahead()
+        async for records in self.existing():
+            yield [record for record in records if (record.partition, record.offset) in places]
+            skip_ahead()
+
+    async def offsets_at(self, milliseconds: int) -> dict[Partition, int]:
+        """The offset of each partition's first record from that time on, or else its end."""
+        wanted = {TopicPartition(*partition): max(0, milliseconds) for partition in self.ends}
+        with self._reporting():
+            found = await self._consumer.offsets_for_times(wanted) if wanted else {}
+        return {where: min(found[where].offset, end) if found[where] else end for where, end in self.ends.items()}
+
+    async def first_time(self, number: int) -> int | None:
+        """The time of this partition's oldest record, if the broker can tell."""
+        with self._reporting():
+            (found,) = (await self._consumer.offsets_for_times({TopicPartition(self._topic, number): 0})).values()
+        return found.timestamp if found else None
+
+    async def sift(
+        self, partition: Partition, offsets: range, may_hold: Callable[[bytes], bool]
+    ) -> AsyncGenerator[sifting.Sifted]:
+        """The records at these offsets whose values pass a test. After this, only `sift` can read."""
+        self._consumer.pause(*self._consumer.assignment())  # or each fetch would wait behind a long poll
+        failures = 0
+        while offsets:
+            try:
+                data = await sifting.fetch(client_of(self._consumer), partition, offsets.start)
+                if (sifted := sifting.sift(data, partition, offsets, may_hold)).next_offset == offsets.start:
+                    raise KafkaTimeoutError("a fetch brought no record")
+            except connection.FAILURES as error:
+                if (failures := failures + 1) == _FETCH_TRIES or isinstance(error, TopicAuthorizationFailedError):
+                    raise self._failure(error) from error
+                offsets = await self._after_failure(partition, offsets, error)
+                continue
+            offsets, failures = range(sifted.next_offset, offsets.stop), 0
+            yield sifted
+
+    async def _after_failure(self, partition: Partition, offsets: range, error: Exception) -> range:
+        with suppress(*connection.FAILURES):  # the next fetch will tell
+            if isinstance(error, OffsetOutOfRangeError):  # the topic's retention has overtaken the reader
+                (first,) = (await self._consumer.beginning_offsets([TopicPartition(*partition)])).values()
+                return range(max(first, offsets.start), offsets.stop)
+            await asyncio.sleep(0.5)
+            await client_of(self._consumer).force_metadata_update()
+        return offsets
+
+    async def probe(self) -> None:
+        """Raises Forbidden if we may not read. Entering needs only the right to describe."""
+        await self._poll()
+
+    async def _poll(self) -> dict[Partition, list[Record]]:
+        with self._reporting():
+            return await self._poller.poll(1)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except connection.FAILURES as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> SetupError:
+        kind = connection.Forbidden if isinstance(error, TopicAuthorizationFailedError) else SetupError
+        return kind(f"cannot read {self._topic}: {error!r}; check Kafka and its ACLs")
 
     async def follow(self) -> AsyncIterator[list[Record]]:
         """Every record from the position on, for ever, through outages."""

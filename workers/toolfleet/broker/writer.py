@@ -11,8 +11,8 @@ import structlog
 from aiokafka import errors
 from aiokafka.partitioner import murmur2
 
+from toolfleet.background import Background
 from toolfleet.broker import connection
-from toolfleet.broker.background import Background
 from toolfleet.broker.batch import Ack, Batch
 from toolfleet.broker.internals import closed_transport
 from toolfleet.broker.internals.producing import ProducingClient
@@ -38,10 +38,10 @@ def key_hash(key: bytes) -> int:
 
 
 @dataclass(slots=True)
-class _Lane:
+class _Backlog:
     """The batches that Kafka has yet to answer for one partition. Only the first is ever sent, which keeps the order.
 
-    A lane is in one place at a time: in its leader's queue, in a request, or with a task that will queue it again.
+    A backlog is in one place at a time: in its leader's queue, in a request, or with a task that will queue it again.
     """
 
     partition: Partition
@@ -57,9 +57,9 @@ class Writer:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lanes: dict[tuple[str, int], _Lane] = {}
-        self._queues: dict[int, deque[_Lane]] = {}  # by leader; each has a task that empties it
-        self._background = Background()
+        self._backlogs: dict[tuple[str, int], _Backlog] = {}
+        self._queues: dict[int, deque[_Backlog]] = {}  # by leader; each has a task that empties it
+        self._background = Background(connection.log_unexpected)
         self._sizes: dict[str, int] = {}
         self._batch_bytes: dict[str, int] = {}  # for the topics that have refused a batch of the usual size
         self._next_refresh: asyncio.Task[bool] | None = None
@@ -93,6 +93,9 @@ class Writer:
         """How many partitions a topic had when last seen, or 0 if it was not there."""
         return self._sizes.get(topic, 0)
 
+    def topics(self) -> list[str]:
+        return [topic for topic, size in self._sizes.items() if size]
+
     def partition_for(self, topic: str, key: bytes) -> int:
         """Where Kafka's Java client would put this key."""
         return key_hash(key) % (self._sizes.get(topic) or 1)
@@ -102,7 +105,7 @@ class Writer:
             raise connection.missing_topics(self._settings, missing)
 
     async def refresh(self) -> bool:
-        """Read the list of topics anew, and say whether Kafka answered. Callers share a reading yet to begin."""
+        """Read the list of topics anew, and say whether Kafka answered. Calls that overlap may share a request."""
         if self._next_refresh is None:
             self._next_refresh = self._background.start(self._refresh())
         return await asyncio.shield(self._next_refresh)
@@ -123,8 +126,8 @@ class Writer:
         timestamp: int | None = None,
     ) -> Ack:
         """Queue a record. Those that are sent in one tick of the event loop leave together."""
-        lane = self._lanes.get((topic, partition))
-        if lane and (ack := lane.batches[-1].add(key, value, headers, timestamp)) is not None:
+        backlog = self._backlogs.get((topic, partition))
+        if backlog and (ack := backlog.batches[-1].add(key, value, headers, timestamp)) is not None:
             return ack
         # A record that came compressed may fit no topic as it is.
         large = value is not None and len(value) > _BATCH_BYTES
@@ -133,27 +136,27 @@ class Writer:
         batch.add(key, value, headers, timestamp)
         if large:
             batch.seal()  # now, so that only the compressed bytes wait in memory
-        if lane:
-            lane.batches.append(batch)
+        if backlog:
+            backlog.batches.append(batch)
         else:
-            lane = self._lanes[topic, partition] = _Lane(Partition(topic, partition), deque([batch]))
-            self._queue(lane)
+            backlog = self._backlogs[topic, partition] = _Backlog(Partition(topic, partition), deque([batch]))
+            self._queue(backlog)
         return batch.acks[0]
 
-    def _leader(self, lane: _Lane) -> int | None:
-        leader: int | None = self._client.cluster.leader_for_partition(lane.partition)
+    def _leader(self, backlog: _Backlog) -> int | None:
+        leader: int | None = self._client.cluster.leader_for_partition(backlog.partition)
         return None if leader == -1 else leader
 
-    def _queue(self, lane: _Lane) -> None:
-        """Line up a lane's next batch, or forget the lane if it has none."""
-        if not lane.batches:
-            del self._lanes[lane.partition]
-        elif (leader := self._leader(lane)) is None:
-            self._background.start(self._queue_when_led(lane))
+    def _queue(self, backlog: _Backlog) -> None:
+        """Line up a backlog's next batch, or forget the backlog if it has none."""
+        if not backlog.batches:
+            del self._backlogs[backlog.partition]
+        elif (leader := self._leader(backlog)) is None:
+            self._background.start(self._queue_when_led(backlog))
         elif leader in self._queues:
-            self._queues[leader].append(lane)
+            self._queues[leader].append(backlog)
         else:
-            self._queues[leader] = deque([lane])
+            self._queues[leader] = deque([backlog])
             self._background.start(self._drain(leader))
 
     async def _drain(self, leader: int) -> None:
@@ -162,78 +165,79 @@ class Writer:
             await self._write(leader, queue)
         del self._queues[leader]
 
-    async def _write(self, leader: int, queue: deque[_Lane]) -> None:
-        """Send one request for the lanes at the front of the queue."""
-        lanes = [queue.popleft()]
+    async def _write(self, leader: int, queue: deque[_Backlog]) -> None:
+        """Send one request for the backlogs at the front of the queue."""
+        backlogs = [queue.popleft()]
         try:
-            room = _REQUEST_BYTES - len(lanes[0].batches[0].seal())
+            room = _REQUEST_BYTES - len(backlogs[0].batches[0].seal())
             while queue and (room := room - len(queue[0].batches[0].seal())) >= 0:
-                lanes.append(queue.popleft())
-            answers = await self._client.produce(leader, {lane.partition: lane.batches[0].seal() for lane in lanes})
-            codes = [answers[lane.partition] for lane in lanes]
+                backlogs.append(queue.popleft())
+            firsts = {backlog.partition: backlog.batches[0].seal() for backlog in backlogs}
+            answers = await self._client.produce(leader, firsts)
+            codes = [answers[backlog.partition] for backlog in backlogs]
         except Exception as error:
             if not isinstance(error, connection.FAILURES):
                 # Retried all the same: Kafka may have the records, so a Rejection could be false.
                 self._background.fail(error)
             # The rest of the queue goes too, or it would wait for the same broker after another has taken over.
-            for lane in [*lanes, *queue]:
-                self._background.start(self._retry(lane, repr(error), refresh=True))
+            for backlog in [*backlogs, *queue]:
+                self._background.start(self._retry(backlog, repr(error), refresh=True))
             queue.clear()
         else:
-            for lane, code in zip(lanes, codes, strict=True):
-                self._answered(lane, code)
+            for backlog, code in zip(backlogs, codes, strict=True):
+                self._answered(backlog, code)
 
-    def _answered(self, lane: _Lane, code: int) -> None:
-        topic = lane.partition.topic
+    def _answered(self, backlog: _Backlog, code: int) -> None:
+        topic = backlog.partition.topic
         rejection = rejection_for(topic, code) if code else None
         if code and not rejection:
-            self._background.start(self._retry(lane, error_name(code), refresh=doubts_leader(code)))
+            self._background.start(self._retry(backlog, error_name(code), refresh=doubts_leader(code)))
             return
-        batch = lane.batches[0]
+        batch = backlog.batches[0]
         if rejection and rejection.too_large and len(batch.acks) > 1:
             # Kafka's limit is on the batch, so only a record that was sent alone is known to be too large.
-            lane.batches.popleft()
-            lane.batches.extendleft(reversed(batch.halves()))
+            backlog.batches.popleft()
+            backlog.batches.extendleft(reversed(batch.halves()))
             self._batch_bytes[topic] = min(len(batch.seal()) // 2, self._batch_bytes.get(topic, _BATCH_BYTES))
         else:
-            self._settle(lane, rejection)
-        self._queue(lane)
+            self._settle(backlog, rejection)
+        self._queue(backlog)
 
-    def _settle(self, lane: _Lane, rejection: Rejection | None) -> None:
-        lane.batches.popleft().settle(rejection)
-        self._failing.discard(lane.partition)
+    def _settle(self, backlog: _Backlog, rejection: Rejection | None) -> None:
+        backlog.batches.popleft().settle(rejection)
+        self._failing.discard(backlog.partition)
 
-    async def _retry(self, lane: _Lane, cause: str, *, refresh: bool) -> None:
-        self._note_failure(lane, cause)
+    async def _retry(self, backlog: _Backlog, cause: str, *, refresh: bool) -> None:
+        self._note_failure(backlog, cause)
         await asyncio.sleep(_RETRY_SECONDS)
         if refresh:
             await self.refresh()
-        self._queue(lane)
+        self._queue(backlog)
 
-    async def _queue_when_led(self, lane: _Lane) -> None:
-        look = partial(self._look_for_leader, lane)
+    async def _queue_when_led(self, backlog: _Backlog) -> None:
+        look = partial(self._look_for_leader, backlog)
         try:
             await look()
         except connection.FAILURES as error:
-            self._note_failure(lane, repr(error))
+            self._note_failure(backlog, repr(error))
             await until_it_works(look, error, on=connection.FAILURES, seconds=_RETRY_SECONDS)
-        self._queue(lane)
+        self._queue(backlog)
 
-    async def _look_for_leader(self, lane: _Lane) -> None:
+    async def _look_for_leader(self, backlog: _Backlog) -> None:
         """Raises if the partition has no leader for now. If it does not exist, its records are rejected."""
         # Records sent from here on may be for a topic that is newer than the answer, so they are judged by a later one.
-        lane.batches[-1].seal()
-        count = len(lane.batches)
+        backlog.batches[-1].seal()
+        count = len(backlog.batches)
         if not await self.refresh():
             raise errors.KafkaConnectionError("no broker answers")
-        topic, number = lane.partition
+        topic, number = backlog.partition
         if not 0 <= number < self.partitions(topic):
             for _ in range(count):
-                self._settle(lane, Rejection(f"{topic} does not exist, or has no partition {number}"))
-        elif self._leader(lane) is None:
+                self._settle(backlog, Rejection(f"{topic} does not exist, or has no partition {number}"))
+        elif self._leader(backlog) is None:
             raise errors.LeaderNotAvailableError
 
-    def _note_failure(self, lane: _Lane, cause: str) -> None:
+    def _note_failure(self, backlog: _Backlog, cause: str) -> None:
         if not self._failing:
-            log.warning("cannot write to Kafka; trying until it works", topic=lane.partition.topic, cause=cause)
-        self._failing.add(lane.partition)
+            log.warning("cannot write to Kafka; trying until it works", topic=backlog.partition.topic, cause=cause)
+        self._failing.add(backlog.partition)

@@ -15,9 +15,14 @@ from toolfleet.cli import (
     chat,
     console,
     dlq,
+    files,
+    gateway,
     health,
     mcp,
     policy,
+    pools,
+    repair,
+    search,
     serving,
     tools,
     topics,
@@ -29,19 +34,29 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serving.worker)
 app.command()(serving.dev)
 app.command()(calling.call)
+app.command()(calling.result)
+app.command()(files.upload)
+app.command()(files.download)
 app.command()(chat.chat)
 app.command()(mcp.mcp)
+app.command()(gateway.gateway)
 app.command()(console.console)
 app.command()(audit.audit)
+app.command()(search.search)
+app.command()(search.session)
+app.command()(search.usage)
 app.command()(health.status)
 app.command()(health.doctor)
 app.add_typer(tools.app, name="tools")
 app.add_typer(topics.app, name="topics")
+app.add_typer(pools.app, name="pools")
+app.add_typer(files.store_app, name="store")
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(calls.app, name="calls")
 app.add_typer(console.tokens_app, name="tokens")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(policy.app, name="policy")
+app.add_typer(repair.app, name="repair")
 
 
 def _print_version(wanted: bool) -> None:

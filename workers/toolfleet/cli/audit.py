@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from toolfleet.cli import filters
 from toolfleet.cli.common import KAFKA, AsJson, with_settings
 from toolfleet.cli.listing import Listing
 from toolfleet.cli.operating import operate
@@ -15,32 +16,32 @@ if TYPE_CHECKING:
     from toolfleet.admin import Connections
     from toolfleet_contracts.audit import AuditEntry
 
-_TIME = "RFC 3339, or an age such as 2h."
 _COLUMNS = ("time", "tenant", "id", "tool", "status", "by", "summary")
 
 
 @with_settings(*KAFKA)
 def audit(
-    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
-    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only this tool's.")] = None,
-    call: Annotated[str | None, typer.Option("--id", help="Only those of the call with this id.")] = None,
+    tenant: filters.Tenant = None,
+    session: filters.Session = None,
+    user: filters.User = None,
+    tool: filters.Tool = None,
+    call: filters.Call = None,
     status: Annotated[str | None, typer.Option(help="Only outcomes: success, failure, not_run or unknown.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only from then on. {_TIME}")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help=f"Only before then. {_TIME}")] = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Then print new entries, until Ctrl-C.")] = False,
     as_json: AsJson = False,
     *,
     settings: Settings,
 ) -> None:
     """Print the audit trail, oldest first."""
-    from toolfleet.admin.selection import parse_time
+    from toolfleet.admin.times import parse_period
     from toolfleet.admin.trail import Filter, Trail
 
     if follow and until is not None:
         raise typer.BadParameter("--follow has no end, so it cannot go with --until")
-    start, end = (None if text is None else parse_time(text) for text in (since, until))
-    wanted = Filter(tenant=tenant, session=session, tool=tool, id=call, status=status, since=start, until=end)
+    period = parse_period(since, until)
+    wanted = Filter(tenant=tenant, session=session, user=user, tool=tool, id=call, status=status, **period)
 
     async def run(connections: "Connections") -> None:
         listing = Listing(_COLUMNS, as_json=as_json)
@@ -54,7 +55,7 @@ def audit(
 
 
 def _row(entry: "AuditEntry") -> dict[str, Any]:
-    from toolfleet.admin.trail import describe
+    from toolfleet.admin.entries import describe
 
     return {
         "time": entry.time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),

@@ -33,10 +33,10 @@ def chat(
     tenant: Annotated[str, typer.Option(help="The tenant that the calls belong to.", show_default=False)],
     model: Annotated[str, typer.Option(help="The model's name.", show_default=False)],
     provider: Annotated[
-        Provider | None, typer.Option(help="Whose API to speak. [default: anthropic for claude*, else openai]")
+        Provider | None, typer.Option(help="The model's API. [default: anthropic for claude*, else openai]")
     ] = None,
-    base_url: Annotated[str | None, typer.Option(help="A compatible server. [default: the SDK's]")] = None,
-    user_id: Annotated[str | None, typer.Option(help="On whose behalf. [default: your login name]")] = None,
+    base_url: Annotated[str | None, typer.Option(help="A compatible API's URL. [default: the SDK's]")] = None,
+    user_id: Annotated[str | None, typer.Option(help="The end user of the calls. [default: your login name]")] = None,
     allow_writes: Annotated[bool, typer.Option("--allow-writes", help="Offer the tools that change things.")] = False,
     memory: Annotated[Path | None, typer.Option(help="A SQLite file in which to remember actions.")] = None,
     instructions: Annotated[str, typer.Option(help="The system prompt.", show_default=False)] = "",
@@ -45,9 +45,10 @@ def chat(
     *,
     settings: Settings,
 ) -> None:
-    """Talk to a model that has the fleet's tools, one message a line.
+    """Talk to a model that has the fleet's tools.
 
-    The key comes from OPENAI_API_KEY or ANTHROPIC_API_KEY. Exits 1 if any message could not be answered.
+    Each line is one message. The key comes from OPENAI_API_KEY or ANTHROPIC_API_KEY.
+    Exits 1 if any message could not be answered.
     """
     import asyncio
     import getpass

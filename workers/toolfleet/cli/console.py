@@ -7,22 +7,24 @@ from typing import Annotated
 
 import typer
 
-from toolfleet.cli.common import KAFKA, LEDGER, AsJson, fail, with_settings
+from toolfleet.cli.common import KAFKA, LEDGER, TOKENS_FILE, AsJson, listening_host, with_settings
 from toolfleet.cli.operating import operator
-from toolfleet.settings import Settings, split_address
+from toolfleet.settings import Settings
 
-tokens_app = typer.Typer(no_args_is_help=True, help="Make and list the tokens that open the console and its API.")
+tokens_app = typer.Typer(no_args_is_help=True, help="Manage access tokens for the console, gateway and MCP.")
 
-_FILE = typer.Option("--tokens", envvar="TOOLFLEET_TOKENS", metavar="FILE", help="The tokens file.", show_default=False)
 _LISTEN = "--listen (TOOLFLEET_CONSOLE_LISTEN)"
 
 
 @with_settings(*KAFKA, *LEDGER, "max_request_bytes", "max_reply_bytes", "max_depth", "log_level", "log_format")
 def console(
     listen: Annotated[
-        str, typer.Option(envvar="TOOLFLEET_CONSOLE_LISTEN", metavar="HOST:PORT", help="Port 0 picks a free one.")
+        str,
+        typer.Option(
+            envvar="TOOLFLEET_CONSOLE_LISTEN", metavar="HOST:PORT", help="Where to listen. Port 0 picks a free port."
+        ),
     ] = "127.0.0.1:8470",
-    file: Annotated[Path | None, _FILE] = None,
+    file: Annotated[Path | None, TOKENS_FILE] = None,
     hosts: Annotated[
         list[str] | None,
         typer.Option(
@@ -35,20 +37,18 @@ def console(
     *,
     settings: Settings,
 ) -> None:
-    """Serve the operators' pages and the approvals API.
+    """Serve the web console and the approvals API.
 
     Without a tokens file, it prints an admin token that lasts until it stops.
     """
     from toolfleet.admin import Connections
     from toolfleet.admin.tokens import Tokens, make_token
-    from toolfleet.console import allowed_hosts, console_app
+    from toolfleet.console import console_app
     from toolfleet.telemetry.http import serving
+    from toolfleet.web.access import allowed_hosts
     from toolfleet.worker.process.running import on_signals
 
-    try:
-        host, _ = split_address(listen)
-    except ValueError as error:
-        fail(f"{_LISTEN} {error}", 2)
+    host = listening_host(listen, _LISTEN)
     secret, source = (None, file) if file else make_token(operator(None), "admin")
     tokens = Tokens(source)
 
@@ -68,13 +68,15 @@ def console(
 
 @tokens_app.command()
 def create(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Whose it is. The audit trail records this.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The holder's name, for the audit trail.")],
     role: Annotated[str, typer.Option("--role", metavar="ROLE", help="viewer, approver, admin or caller.")],
-    file: Annotated[Path, _FILE],
+    file: Annotated[Path, TOKENS_FILE],
     tenants: Annotated[
         list[str] | None, typer.Option("--tenant", help="Only this tenant. May be repeated. [default: every tenant]")
     ] = None,
-    allow_writes: Annotated[bool, typer.Option("--allow-writes", help="Let a caller use effectful tools.")] = False,
+    allow_writes: Annotated[
+        bool, typer.Option("--allow-writes", help="Let a caller use tools that change things.")
+    ] = False,
 ) -> None:
     """Print a new token, and add its hash to the file. To revoke it, delete its lines there."""
     from toolfleet.admin.tokens import add_token, make_token
@@ -86,7 +88,7 @@ def create(
 
 
 @tokens_app.command("list")
-def list_(file: Annotated[Path, _FILE], as_json: AsJson = False) -> None:
+def list_(file: Annotated[Path, TOKENS_FILE], as_json: AsJson = False) -> None:
     """Check the file, and list its tokens."""
     from toolfleet.admin.tokens import Tokens
     from toolfleet.cli.listing import Listing

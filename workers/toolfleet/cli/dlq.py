@@ -2,46 +2,40 @@
 
 import sys
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
+from toolfleet.cli import bulk
 from toolfleet.cli.common import KAFKA, LEDGER, AsJson, fail, print_json, with_settings
+from toolfleet.cli.filters import Call, Cause, DryRun, Find, Grouped, Rate, Since, Tenant, Tool, Until, Yes
 from toolfleet.cli.listing import Listing, as_text, print_fields
 from toolfleet.cli.operating import By, Note, operate, operator
 from toolfleet.settings import Settings
 from toolfleet_contracts import deadletter
 
 if TYPE_CHECKING:
-    from toolfleet.admin import Connections, Progress, Report, Selection
+    from toolfleet.admin import Connections, Report, Selection
+    from toolfleet.admin.verbs import Order
 
 app = typer.Typer(no_args_is_help=True, help="List, replay and discard dead letters.")
 
 _SETTINGS = (*KAFKA, *LEDGER, "max_request_bytes", "max_depth")
-_TIME = "RFC 3339, or an age such as 2h."
-Action = Callable[..., AsyncGenerator[list["Report"]]]
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[LETTER]...", help="Letters' ids.", show_default=False)]
-Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
-Call = Annotated[str | None, typer.Option("--id", help="Only those of the call with this id.")]
-Tool = Annotated[str | None, typer.Option(help="Only this tool's.")]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="[LETTER]...", help="Ids from `dlq list`.", show_default=False)
+]
 Reason = Annotated[str | None, typer.Option(help=f"Only for one of: {', '.join(get_args(deadletter.Reason))}.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those written from then on. {_TIME}")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only those written before then. {_TIME}")]
 Every = Annotated[bool, typer.Option("--all", help="Every open letter that the filters match.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 
 
 def _select(ids: list[str] | None, since: str | None, until: str | None, **fields: Any) -> "Selection":
-    from toolfleet.admin.selection import Selection, parse_time
+    from toolfleet.admin.selection import Selection
+    from toolfleet.admin.times import parse_period
 
-    start, end = (None if text is None else parse_time(text) for text in (since, until))
-    return Selection(ids=frozenset(id.lower() for id in ids or ()), since=start, until=end, **fields)
+    return Selection(ids=frozenset(id.lower() for id in ids or ()), **parse_period(since, until), **fields)
 
 
 @app.command("list")
@@ -51,26 +45,38 @@ def list_(
     call: Call = None,
     tool: Tool = None,
     reason: Reason = None,
+    cause: Cause = None,
     since: Since = None,
     until: Until = None,
-    closed: Annotated[bool, typer.Option("--all", help="Replayed and discarded letters too.")] = False,
+    find: Find = None,
+    grouped: Grouped = False,
+    closed: Annotated[bool, typer.Option("--all", help="Include replayed and discarded letters.")] = False,
     as_json: AsJson = False,
     *,
     settings: Settings,
 ) -> None:
-    """List the open dead letters, oldest first."""
-    from toolfleet.admin import DeadLetters
+    """List the open dead letters, oldest first.
 
-    selection = _select(None, since, until, tenant=tenant, call=call, tool=tool, reason=reason)
+    A dead letter is a copy of a request that went wrong. It is open until it is replayed or discarded.
+    """
+    from toolfleet.admin import DeadLetters, Selection
+
+    selection = _select(None, since, until, tenant=tenant, call=call, tool=tool, reason=reason, cause=cause, text=find)
 
     async def run(connections: "Connections") -> None:
         columns = ["letter", "time", "reason", *(["state"] if closed else []), "standing", "tenant", "tool", "id"]
         listing = Listing(columns, as_json=as_json)
-        async with aclosing(DeadLetters(connections).scan(selection, closed=closed)) as batches:
-            async for reports in batches:
-                listing.add([report.summary() for report in reports])
+        tally = partial(DeadLetters(connections).tally, closed=closed)
+        if grouped:
+            listing.count = bulk.print_groups(await tally(selection), as_json=as_json)
+        else:
+            async with aclosing(DeadLetters(connections).scan(selection, closed=closed)) as batches:
+                async for reports in batches:
+                    listing.add([report.summary() for report in reports])
         if not listing.count and not as_json:
-            print("no dead letters" if closed else "no open dead letters", file=sys.stderr)
+            what = "dead letter" if closed else "open dead letter"
+            said = f"no {what}s" if selection == Selection() else await bulk.none_matches(what, selection, tally)
+            print(said, file=sys.stderr)
 
     operate(settings, run)
 
@@ -89,7 +95,8 @@ def show(
 
     async def run(connections: "Connections") -> None:
         report = await DeadLetters(connections).find(id.lower())
-        print_fields(report.summary() | visible_payload(report.letter), as_json=as_json)
+        message = {"exception_message": report.letter.message or None}
+        print_fields(report.summary() | message | visible_payload(report.letter), as_json=as_json)
 
     operate(settings, run)
 
@@ -103,6 +110,7 @@ def replay(
     call: Call = None,
     tool: Tool = None,
     reason: Reason = None,
+    cause: Cause = None,
     since: Since = None,
     until: Until = None,
     lift_deadline: Annotated[bool, typer.Option("--lift-deadline", help="Drop a deadline that has passed.")] = False,
@@ -110,10 +118,11 @@ def replay(
         bool,
         typer.Option(
             "--allow-forgotten",
-            help="Send guarded requests that had no effect, even if the ledger no longer knows whether a retry had.",
+            help="Replay a request that had no effect, even if the ledger has forgotten its call. "
+            "If a retry did take effect, the call then runs twice.",
         ),
     ] = False,
-    rate: Annotated[float | None, typer.Option(help="The most letters a second. [default: no limit]")] = None,
+    rate: Rate = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     by: By = None,
@@ -124,14 +133,14 @@ def replay(
 ) -> None:
     """Send letters again as new requests. Safe to interrupt and to repeat.
 
-    A guarded call that may have taken effect is skipped until `toolfleet calls resolve` has settled it.
+    A call that may have taken effect, and is not idempotent, is skipped until `toolfleet calls resolve` has settled it.
     """
-    from toolfleet.admin import DeadLetters
+    from toolfleet.admin.verbs import Order
 
-    selection = _select(ids, since, until, tenant=tenant, call=call, tool=tool, reason=reason)
-    options: dict[str, Any] = {"lift_deadline": lift_deadline, "allow_forgotten": allow_forgotten, "rate": rate}
-    action = partial(DeadLetters.replay, by=operator(by), note=note, **options)
-    _act(settings, "replay", action, selection, every=every, yes=yes, dry_run=dry_run, as_json=as_json)
+    selection = _select(ids, since, until, tenant=tenant, call=call, tool=tool, reason=reason, cause=cause)
+    terms = bulk.Terms(by=operator(by), note=note, rate=rate, yes=yes, dry_run=dry_run, as_json=as_json)
+    order = Order(verb="replay", lift_deadline=lift_deadline, allow_forgotten=allow_forgotten)
+    _act(settings, order, selection, terms, every=every)
 
 
 @app.command()
@@ -143,8 +152,10 @@ def discard(
     call: Call = None,
     tool: Tool = None,
     reason: Reason = None,
+    cause: Cause = None,
     since: Since = None,
     until: Until = None,
+    rate: Rate = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     by: By = None,
@@ -154,80 +165,49 @@ def discard(
     settings: Settings,
 ) -> None:
     """Close letters without running them. A discarded letter can still be replayed by its id."""
-    from toolfleet.admin import DeadLetters
+    from toolfleet.admin.verbs import Order
 
-    selection = _select(ids, since, until, tenant=tenant, call=call, tool=tool, reason=reason)
-    action = partial(DeadLetters.discard, by=operator(by), note=note)
-    _act(settings, "discard", action, selection, every=every, yes=yes, dry_run=dry_run, as_json=as_json)
+    selection = _select(ids, since, until, tenant=tenant, call=call, tool=tool, reason=reason, cause=cause)
+    terms = bulk.Terms(by=operator(by), note=note, rate=rate, yes=yes, dry_run=dry_run, as_json=as_json)
+    _act(settings, Order(verb="discard"), selection, terms, every=every)
 
 
-def _act(
-    settings: Settings,
-    verb: str,
-    action: Action,
-    selection: "Selection",
-    *,
-    every: bool,
-    yes: bool,
-    dry_run: bool,
-    as_json: bool,
-) -> None:
-    from toolfleet.admin import Progress, Selection
+def _act(settings: Settings, order: "Order", selection: "Selection", terms: bulk.Terms, *, every: bool) -> None:
+    from toolfleet.admin import Selection
 
     if every and selection.ids:
         fail("give letters' ids or --all, not both", 2)
     if not every and selection == Selection():
-        fail(f"say what to {verb}: letters' ids, a filter, or --all", 2)
-    if not (yes or dry_run or selection.ids):
-        if not sys.stdin.isatty():
-            fail(f"there is no terminal to ask on; add --yes to {verb} them, or --dry-run to look first", 2)
-        progress = Progress()
-        counts = operate(settings, partial(_pass, partial(action, dry_run=True), selection, progress, lambda _: None))
-        if (going := counts[f"{verb}ed"]) and not typer.confirm(
-            f"{verb.title()} {going} of {counts.total()}?", err=True
-        ):
-            raise typer.Exit(1)
-        selection = replace(selection, ends=progress.ends)
-
-    tell = partial(_tell, dry_run=dry_run, as_json=as_json)
-    counts = operate(settings, partial(_pass, partial(action, dry_run=dry_run), selection, Progress(), tell), acts=True)
-    tally = ", ".join(f"{count} {result}" for result, count in sorted(counts.items())) or "no open dead letters"
-    print(f"dry run, so nothing was changed: {tally}" if dry_run else tally, file=sys.stderr)
+        fail(f"say what to {order.verb}: letters' ids, a filter, or --all", 2)
+    if not (terms.yes or terms.dry_run or selection.ids):
+        return bulk.act(settings, order, selection, terms)
+    counts = operate(settings, partial(_without_asking, order, selection, terms), acts=True)
     if counts["rejected"] or (selection.ids and counts["skipped"]):
         raise typer.Exit(1)
+    return None
 
 
-async def _pass(
-    action: Action,
-    selection: "Selection",
-    progress: "Progress",
-    tell: Callable[["Report"], None],
-    connections: "Connections",
+async def _without_asking(
+    order: "Order", selection: "Selection", terms: bulk.Terms, connections: "Connections"
 ) -> Counter[str]:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, TimeRemainingColumn
-    from rich.progress import Progress as Bar
+    """In one pass, which stores no count, and says why it skips a letter."""
+    from toolfleet.admin import DeadLetters, Progress, Selection
 
-    from toolfleet.admin import DeadLetters
-
-    counts: Counter[str] = Counter()
-    bar = Bar(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    )
-    with bar:
-        task = bar.add_task("", total=None)
-        async with aclosing(action(DeadLetters(connections), selection, progress=progress)) as batches:
+    letters, progress, counts = DeadLetters(connections), Progress(), Counter[str]()
+    replay = partial(letters.replay, lift_deadline=order.lift_deadline, allow_forgotten=order.allow_forgotten)
+    action = replay if order.verb == "replay" else letters.discard
+    batches = action(selection, by=terms.by, note=terms.note, rate=terms.rate, dry_run=terms.dry_run, progress=progress)
+    with bulk.progress_bar() as show:
+        async with aclosing(batches):
             async for reports in batches:
                 for report in reports:
                     counts[report.result or ""] += 1
-                    tell(report)
-                bar.update(task, completed=progress.read, total=progress.total)
+                    _tell(report, dry_run=terms.dry_run, as_json=terms.as_json)
+                show(progress.read, progress.total)
+    said = bulk.list_counts(counts) if counts else "no open dead letters"
+    if not counts and selection != Selection():
+        said = await bulk.none_matches("open dead letter", selection, letters.tally)
+    print(f"dry run, so nothing was changed: {said}" if terms.dry_run else said, file=sys.stderr)
     return counts
 
 
@@ -237,5 +217,5 @@ def _tell(report: "Report", *, dry_run: bool, as_json: bool) -> None:
     letter = report.letter
     result = f"would be {report.result}" if dry_run else report.result
     names = " ".join(filter(None, (letter.tenant, letter.tool, letter.call))) or letter.source
-    why = "" if report.result == "discarded" else f": {report.advice}"
+    why = "" if report.result == "discarded" and not report.in_doubt else f": {report.advice}"
     return print(as_text(f"{letter.id} {result} ({names}){why}"), flush=True)

@@ -7,7 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from toolfleet.cli.common import print_json
-from toolfleet.telemetry.logs import printable
+from toolfleet.telemetry.characters import hidden_places
 
 _WIDEST_COLUMN = 40
 
@@ -15,7 +15,10 @@ _WIDEST_COLUMN = 40
 def as_text(value: Any) -> str:
     if value is None:
         return "-"
-    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if not (hidden := hidden_places(text)):
+        return text
+    return "".join(ascii(character)[1:-1] if place in hidden else character for place, character in enumerate(text))
 
 
 class Listing:

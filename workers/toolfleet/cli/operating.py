@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who is acting, for the audit trail. [default: you]")]
+By = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who is acting, for the audit trail. [default: your login]")
+]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]
 
 
@@ -29,7 +31,7 @@ def operator(by: str | None) -> str:
 
 
 def operate(settings: Settings, command: Callable[["Connections"], Awaitable[T]], *, acts: bool = False) -> T:
-    """Run a command. A reader that has had enough is no failure, unless the command `acts` and was cut short."""
+    """Run a command. A closed pipe, as with `| head`, is a failure only if the command `acts`: it was cut short."""
     from toolfleet.admin import Connections, Refused
 
     async def connected() -> T:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from toolfleet.cli.common import AsJson, fail, print_json, with_settings
+from toolfleet.cli.common import Arguments, AsJson, Context, UserId, fail, print_json, with_settings
 from toolfleet.cli.listing import Listing, as_text
 from toolfleet.settings import Settings
 
@@ -27,19 +27,22 @@ _WOULD = {
 @app.command()
 @with_settings("policy", "policy_function", "policy_function_seconds", "max_depth")
 def check(
-    tool: Annotated[str | None, typer.Argument(metavar="[TOOL]")] = None,
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="The arguments, or - to read them.")] = "",
+    tool: Annotated[str | None, typer.Argument(metavar="[TOOL]", help="The tool of a call to explain.")] = None,
+    arguments: Arguments = "",
     app: Annotated[str | None, typer.Option(help="The tools, as module:attribute.")] = None,
     effect: Annotated[str | None, typer.Option(help="The tool's effect, when there is no --app.")] = None,
     tenant: Annotated[str | None, typer.Option(help="The tenant that the call belongs to.")] = None,
-    user_id: Annotated[str | None, typer.Option(help="On whose behalf.")] = None,
-    context: Annotated[str | None, typer.Option(help="The request's context, as a JSON object.")] = None,
+    user_id: UserId = None,
+    context: Context = None,
     allow_writes: Annotated[bool, typer.Option(help="Whether the request allows writes.")] = True,
     as_json: AsJson = False,
     *,
     settings: Settings,
 ) -> None:
-    """Validate the policy file and, given a call, explain what would happen to it. No handler runs."""
+    """Validate the policy file, or try a call against it.
+
+    Given a call, it explains whether the call would run, wait for approval or be refused. No handler runs.
+    """
     from toolfleet.policy.review import review
     from toolfleet.tools.loading import load_app
     from toolfleet.worker.app.policy_file import PolicyFile

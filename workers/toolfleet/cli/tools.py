@@ -8,7 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from toolfleet.cli.common import KAFKA, AsJson, fail, print_json, with_settings
+from toolfleet.cli import holds
+from toolfleet.cli.common import (
+    APP_HELP,
+    KAFKA,
+    LEDGER,
+    Arguments,
+    AsJson,
+    Context,
+    OptionalApp,
+    UserId,
+    fail,
+    print_json,
+    print_message,
+    with_settings,
+)
 from toolfleet.cli.listing import Listing, as_text
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.settings import Settings
@@ -18,13 +32,10 @@ if TYPE_CHECKING:
     from toolfleet.tools import Toolbox
 
 T = TypeVar("T")
-app = typer.Typer(no_args_is_help=True, help="List, check and try tools.")
+app = typer.Typer(no_args_is_help=True, help="List, check, try and pause tools.")
 
-_APP = "The toolbox, as module:attribute, imported from the current folder."
-App = Annotated[str, typer.Argument(metavar="APP", help=_APP)]
+App = Annotated[str, typer.Argument(metavar="APP", help=APP_HELP)]
 Tenant = Annotated[str, typer.Option(help="The caller's tenant.")]
-UserId = Annotated[str | None, typer.Option(help="On whose behalf.")]
-Context = Annotated[str | None, typer.Option(help="The request's context, as a JSON object.")]
 AllowWrites = Annotated[bool, typer.Option("--allow-writes", help="Allow tools that change things.")]
 _STEPS = ("policy", "policy_function", "max_request_bytes", "max_reply_bytes", "max_depth", "log_level")
 
@@ -32,7 +43,7 @@ _STEPS = ("policy", "policy_function", "max_request_bytes", "max_reply_bytes", "
 @app.command("list")
 @with_settings(*KAFKA)
 def list_(
-    app: Annotated[str | None, typer.Argument(metavar="[APP]", help=_APP)] = None,
+    app: OptionalApp = None,
     tenant: Tenant = "test",
     user_id: UserId = None,
     context: Context = None,
@@ -42,7 +53,10 @@ def list_(
     *,
     settings: Settings,
 ) -> None:
-    """List the tools that a caller has: in APP, with no servers, or else in the running fleet."""
+    """List the tools that a caller may use.
+
+    With APP, it loads them here and needs no servers. Without APP, it asks the running fleet.
+    """
     from toolfleet import testing
     from toolfleet.client import BlockingClient, NoReply
 
@@ -66,9 +80,20 @@ def list_(
 
 
 @app.command()
-@with_settings("log_level")
-def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
-    """Load APP as a worker would, hooks and subprocesses too. Exits 1 if a tool is refused or cannot be reached."""
+@with_settings("log_level", "pool", *KAFKA, *LEDGER)
+def check(
+    app: App,
+    against_fleet: Annotated[
+        bool, typer.Option("--against-fleet", help="Also fail if it would break the fleet's callers or waiting calls.")
+    ] = False,
+    as_json: AsJson = False,
+    *,
+    settings: Settings,
+) -> None:
+    """Check that a worker could serve APP.
+
+    It loads APP as a worker would, with its hooks and subprocesses. Exits 1 if a tool is refused or cannot be reached.
+    """
     from toolfleet.tools.review import doubts, review
     from toolfleet.tools.run.runner import Runner
 
@@ -78,7 +103,14 @@ def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
             await runner.warm(tools.registry.tools())
         finally:
             await runner.close()
-        return {"tools": len(tools.registry.tools()), "errors": review(tools), "warnings": doubts(tools)}
+        errors, warnings = review(tools), doubts(tools)
+        if against_fleet:
+            from toolfleet.admin import Connections, rollout
+
+            async with Connections(settings) as connections:
+                found = await rollout.compare(connections, tools)
+            errors, warnings = errors + found.errors, warnings + found.warnings
+        return {"tools": len(tools.registry.tools()), "errors": errors, "warnings": warnings}
 
     try:
         report = _with_app(app, examine)
@@ -101,8 +133,8 @@ def check(app: App, as_json: AsJson = False, *, settings: Settings) -> None:
 @with_settings(*_STEPS)
 def run(
     app: App,
-    tool: Annotated[str, typer.Argument(metavar="TOOL")],
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="The arguments, or - to read them.")] = "",
+    tool: Annotated[str, typer.Argument(metavar="TOOL", help="The tool's name.")],
+    arguments: Arguments = "",
     tenant: Tenant = "test",
     user_id: UserId = None,
     context: Context = None,
@@ -111,16 +143,23 @@ def run(
     *,
     settings: Settings,
 ) -> None:
-    """Run one call in this process, with no servers, and print its reply. Its effects are real. Exits 1 unless ok."""
+    """Run one call in this process, with no servers.
+
+    Its effects are real. It prints the reply, and exits 1 unless that is ok.
+    """
     from toolfleet import testing
 
     options, given = _options(tenant, user_id, context, allow_writes), settings.model_dump()
     text = sys.stdin.read() if arguments == "-" else arguments
     reply = _with_app(app, lambda tools: testing.run(tools, tool, text, approved=approve, settings=given, **options))
-    print_json(reply.model_dump(mode="json", exclude_unset=True), indent=2 if sys.stdout.isatty() else None)
+    print_message(reply)
     if reply.error == "pending_approval":
         fail("nothing waits for a decision here; pass --approve to run it")
     raise typer.Exit(0 if reply.ok else 1)
+
+
+app.command()(holds.pause)
+app.command()(holds.resume)
 
 
 def _options(tenant: str, user_id: str | None, context: str | None, allow_writes: bool) -> "CallOptions":

@@ -8,7 +8,7 @@ import typer
 
 from toolfleet.broker import Topics
 from toolfleet.cli.common import KAFKA, with_settings
-from toolfleet.settings import Settings
+from toolfleet.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Manage the Kafka topics.")
 
@@ -16,10 +16,13 @@ app = typer.Typer(no_args_is_help=True, help="Manage the Kafka topics.")
 @app.command()
 @with_settings(*KAFKA, "max_request_bytes", "max_reply_bytes")
 def create(
-    partitions: Annotated[int, typer.Option(min=1, help="Partitions of each new topic: the most workers.")] = 12,
+    partitions: Annotated[int, typer.Option(min=1, help="Partitions per new topic. One worker reads each.")] = 12,
     replication: Annotated[int | None, typer.Option(min=1, help="Copies of each partition. [default: up to 3]")] = None,
     replies: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Also create NS.replies.NAME. May be repeated.")
+        list[str] | None, typer.Option(metavar="NAME", help="Also create NAMESPACE.replies.NAME. May be repeated.")
+    ] = None,
+    pool: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also create this pool's topics. May be repeated.")
     ] = None,
     *,
     settings: Settings,
@@ -28,6 +31,8 @@ def create(
     from toolfleet.broker.creation import DEFAULT_REPLICATION, create_topics
 
     extra = [f"{Topics(settings.namespace).replies}.{name}" for name in replies or ()]
+    for name in pool or ():
+        extra += Topics(settings.namespace, pool=load_settings(**dict(settings) | {"pool": name}).pool).all
     replicas = asyncio.run(create_topics(settings, partitions, replication, extra))
     for name, new in replicas.items():
         print(f"{'created' if new else 'exists '} {name}")

@@ -1,62 +1,46 @@
-"""Sends requests and matches their replies."""
+"""The client's methods. Each is made of requests, which `transport.py` sends."""
 
 import asyncio
-import random
-from collections.abc import Iterable, Mapping
-from contextlib import AsyncExitStack
+import math
+import os
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 import structlog
 
-from toolfleet.broker import Headers, Topics
-from toolfleet.broker.tail import Tail
-from toolfleet.broker.writer import Ack, Writer
-from toolfleet.client import requests
-from toolfleet.client.replies import name_of
+from toolfleet.client import completions
+from toolfleet.client.handle import Handle
+from toolfleet.client.replies import of_user, why_no_result, why_no_status
 from toolfleet.client.requests import CallOptions
-from toolfleet.errors import SetupError, UsageError
+from toolfleet.client.transfers import Fetchable, Transfers, ref_in
+from toolfleet.client.transport import NoReply, Transport
+from toolfleet.errors import SetupError
 from toolfleet.settings import load_settings
-from toolfleet.telemetry import tracing
-from toolfleet_contracts import Cancel, Reply, ToolCall, ToolDescriptor, jsontext
-from toolfleet_contracts.decode import InvalidRequest, decode_request
+from toolfleet.store import results
+from toolfleet.store.objects import Owner
+from toolfleet.store.spool import Source
+from toolfleet_contracts import CallStatus, Reply, ToolCall, ToolDescriptor, jsontext
+from toolfleet_contracts.completion import COMPLETE_TOOL
 from toolfleet_contracts.descriptor import CATALOG_TOOL
+from toolfleet_contracts.status import STATUS_TOOL
+from toolfleet_contracts.stored import JSON
+from toolfleet_contracts.words import MAX_NAME_LENGTH
 
 log = structlog.get_logger()
 
-
-class NoReply(TimeoutError):
-    """No final reply came in time. The calls may still run.
-
-    `ids` are the unanswered calls'. `replies` has an entry for each call that was sent, None for those.
-    """
-
-    def __init__(self, message: str, ids: list[str], replies: list[Reply | None]) -> None:
-        super().__init__(message)
-        self.ids = ids
-        self.replies = replies
-
-
-@dataclass(slots=True, eq=False)
-class _Pending:
-    name: tuple[str, str, str]
-    reply: asyncio.Future[Reply]
-    value: bytes = b""
-    sent: Ack | None = None
-    interim: Reply | None = None
-    wait_for_approval: bool = False
-    span: Any = None
-
-    @property
-    def answer(self) -> Reply | None:
-        answered = self.reply.done() and not self.reply.cancelled() and not self.reply.exception()
-        return self.reply.result() if answered else None
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 1.0
+_COMPLETION_BYTES = 4000  # what a completion's request may take besides its result
 
 
 @dataclass(frozen=True, slots=True)
 class CallerDefaults:
-    """What the agent's side takes from a client, where its caller gives no value."""
+    """The client's values that the agent loop and the adapters fall back on."""
 
     tenant: str | None
     retention_seconds: float
@@ -75,39 +59,15 @@ class Client:
         self._timeout = timeout
         self._settings = load_settings(**settings)
         self.caller_defaults = CallerDefaults(tenant, self._settings.retention_seconds)
-        self._topics = Topics(self._settings.namespace, self._settings.tenant_topics)
-        self._lane = self._topics.lane_of(tenant)
-        self._reply_to = reply_to or self._lane.replies
-        if not self._topics.may_answer(self._lane, self._reply_to):
-            raise UsageError(f"reply_to must be {self._lane.replies} or {self._lane.replies}.<name>")
-        self._tracer = tracing.for_caller(self._settings)
-        self._pending: dict[tuple[str, str, str], list[_Pending]] = {}
-        self._stack: AsyncExitStack | None = None
-        self._failure: str | None = None
+        self._transport = Transport(self._settings, tenant, reply_to)
+        self._transfers = Transfers(self._settings, self.call)
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as stack:
-            self._writer = await stack.enter_async_context(Writer(self._settings))
-            self._writer.require(self._lane.calls, self._reply_to)
-            # One partition, so that a client reads a small part of the fleet's replies. Its position is known before
-            # any request goes out, or a fast reply would be missed.
-            self._partition = random.randrange(self._writer.partitions(self._reply_to))
-            tail = await stack.enter_async_context(Tail(self._settings, self._reply_to, "end", [self._partition]))
-            self._tail = tail
-            self._failure = None
-            self._tasks = [asyncio.create_task(self._listen(tail)), asyncio.create_task(self._writer.watch())]
-            for task in self._tasks:
-                task.add_done_callback(self._task_ended)
-            self._stack = stack.pop_all()
+        await self._transport.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        stack, self._stack = self._stack, None
-        if stack is not None:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
-            await stack.aclose()
+        await self._transport.close()
 
     async def call(
         self,
@@ -125,139 +85,221 @@ class Client:
 
     async def call_many(self, calls: Iterable[ToolCall], **options: Unpack[CallOptions]) -> list[Reply]:
         """Run calls at once, and return their replies in the same order."""
-        self._require_open()
+        self._transport.require_open()
         # All are checked before any is sent, so that a mistake in one leaves none half done.
-        batch = [self._prepare(call, position, options) for position, call in enumerate(calls)]
+        batch = [self._transport.prepare(call, position, options) for position, call in enumerate(calls)]
         timeout = self._timeout if (own := options.get("timeout")) is None else own
         waiting = [pending for pending in batch if not pending.reply.done()]
         for pending in waiting:
-            self._pending.setdefault(pending.name, []).append(pending)
-            self._send(pending)
+            self._transport.send(pending)
         try:
             async with asyncio.timeout(timeout):
                 for pending in waiting:
                     await pending.reply
         except TimeoutError:
-            raise self._no_reply(batch, timeout) from None
+            if len(answers := [pending.answer for pending in batch if pending.answer]) == len(batch):
+                return answers
+            raise self._transport.no_reply(batch, timeout) from None
         finally:
             for pending in waiting:
-                self._pending[pending.name].remove(pending)
-                if not self._pending[pending.name]:
-                    del self._pending[pending.name]
-                if self._tracer is not None:
-                    self._tracer.note(pending.span, reply.error if (reply := pending.answer) else "no_reply")
-                    pending.span.end()
+                self._transport.forget(pending)
         return [pending.reply.result() for pending in batch]
 
-    async def tools(self, **options: Unpack[CallOptions]) -> list[ToolDescriptor]:
-        """The tools that a call with these options could use, by name. Only reads, without `allow_writes=True`."""
+    async def submit(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        id: str | None = None,
+        call_id: str | None = None,
+        request_id: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Handle:
+        """Send one call, and return once Kafka has it. Its answer is kept, even a read's, for `result` and `status`."""
+        self._transport.require_open()
+        call = ToolCall(tool, arguments, id=id, call_id=call_id, request_id=request_id)
+        options |= {"wait_for_approval": True, "return_waiting": False}
+        pending = self._transport.prepare(call, 0, options, keep=True, progress=True)
+        tenant, id, _ = pending.name
+        timeout = self._timeout if (own := options.get("timeout")) is None else own
+        status = partial(self.status, id, tenant=tenant, user_id=options.get("user_id"))
+        cancel = partial(self.cancel, id, tenant=tenant)
+        handle = Handle(pending, timeout, status, cancel, partial(self._transport.no_reply, [pending]))
+        if not handle.sent:
+            return handle
+        sent = self._transport.send(pending)
+        pending.reply.add_done_callback(lambda _: self._transport.forget(pending))
+        events: list[asyncio.Future[Any]] = [sent, pending.reply]
+        await asyncio.wait(events, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if not sent.done() and pending.answer is None:
+            pending.reply.cancel()
+            raise self._transport.no_reply([pending], timeout)
+        if sent.done() and (rejection := sent.result()):
+            raise SetupError(f"the request was not sent: {rejection.cause}")
+        return handle
+
+    async def status(
+        self, id: str, *, user_id: str | None = None, tenant: str | None = None, timeout: float | None = None
+    ) -> CallStatus:
+        """A call's state, by its id and the `user_id` that it was sent with. It runs nothing."""
+        reply = await self._ask_status(id, user_id, tenant, timeout)
+        if not reply.ok:
+            raise SetupError(why_no_status(reply))
+        status = CallStatus.model_validate(reply.content)
+        if status.reply:
+            status.reply.user_id = user_id
+        return status
+
+    async def result(
+        self, id: str, *, user_id: str | None = None, tenant: str | None = None, timeout: float | None = None
+    ) -> Reply:
+        """Wait for a call's final reply, by its id and the `user_id` that it was sent with. It runs nothing."""
+        timeout = self._timeout if timeout is None else timeout
+        cause, pause = None, _FIRST_PAUSE_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while True:
+                    # An error may be temporary: Redis comes back, or a deploy replaces a worker that lacks the tool.
+                    if not (reply := await self._ask_status(id, user_id, tenant, math.inf)).ok:
+                        cause = why_no_status(reply)
+                    elif (status := CallStatus.model_validate(reply.content)).reply is None:
+                        cause = why_no_result(status)
+                    else:
+                        return of_user(status.reply, user_id)
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+        cause = self._transport.failure or cause or self._transport.why_silent
+        raise NoReply(f"no final reply to {id!r} within {timeout:g} s ({cause})", [id], [None])
+
+    async def _ask_status(self, id: str, user_id: str | None, tenant: str | None, timeout: float | None) -> Reply:
+        if not (isinstance(id, str) and 0 < len(id) <= MAX_NAME_LENGTH):
+            raise ValueError(f"an id is text of 1 to {MAX_NAME_LENGTH} characters")
+        try:
+            reply = await self.call(STATUS_TOOL, {"id": id}, user_id=user_id, tenant=tenant, timeout=timeout)
+        except NoReply:  # its message has the id of the status request, which the caller does not know
+            cause = self._transport.why_silent
+            raise NoReply(f"the fleet did not tell the status of {id!r} ({cause})", [id], [None]) from None
+        if reply.error == "invalid_request":
+            raise ValueError(f"invalid request: {reply.detail}")
+        return reply
+
+    async def upload(
+        self,
+        data: Source | AsyncIterable[bytes],
+        *,
+        name: str | None = None,
+        media_type: str | None = None,
+        user_id: str | None = None,
+        tenant: str | None = None,
+    ) -> dict[str, Any]:
+        """Store bytes, a `Path`, an open file or a stream. Returns the value to pass for a `File` parameter.
+
+        Only calls with the same tenant and `user_id` can use it. It needs the setting `store`. Raises StoreError.
+        """
+        owner = Owner.of(*self._tenant_and_user(tenant, user_id))
+        return (await self._transfers.upload(data, name, media_type, owner)).as_file()
+
+    async def fetch(self, source: Fetchable, *, user_id: str | None = None, tenant: str | None = None) -> Any:
+        """A reply's whole content, stored or not. Given a file, a stored image or the ref of one, its bytes.
+
+        Without the setting `store`, it comes through the fleet. Raises StoreError.
+        """
+        if isinstance(source, Reply) and source.stored is None:
+            return source.content
+        chunks = self._transfers.chunks(ref := ref_in(source), *self._tenant_and_user(tenant, user_id, source))
+        data = b"".join([chunk async for chunk in chunks])
+        return await asyncio.to_thread(results.parse, data) if ref.name is None else data
+
+    async def download(
+        self, source: Fetchable, path: str | os.PathLike[str], *, user_id: str | None = None, tenant: str | None = None
+    ) -> None:
+        """Stream a file, or a stored result's JSON, to a path. The path is written only once the hash is checked."""
+        await self._transfers.save(ref_in(source), *self._tenant_and_user(tenant, user_id, source), Path(path))
+
+    def _tenant_and_user(
+        self, tenant: str | None, user_id: str | None, source: object = None
+    ) -> tuple[str, str | None]:
+        if isinstance(source, Reply):
+            return tenant or source.tenant, source.user_id if user_id is None else user_id
+        if (tenant := tenant or self._tenant) is None:
+            raise TypeError("this needs a tenant: pass tenant= to the client or to the call")
+        return tenant, user_id
+
+    async def tools(self, *, for_model: bool = False, **options: Unpack[CallOptions]) -> list[ToolDescriptor]:
+        """The tools that a call with these options could use, by name. Only reads, without `allow_writes=True`.
+
+        `for_model` adds `toolfleet_read` at the end, if the fleet has a store.
+        """
         options["turn"] = None  # a listing must not take the id of the turn's first call
+        options["keep"] = False
         found: list[ToolDescriptor] = []
+        built_in: list[ToolDescriptor] = []
         cursor = None
         while True:
             reply = await self.call(CATALOG_TOOL, {"cursor": cursor} if cursor else {}, **options)
             if not reply.ok or not isinstance(page := reply.content, dict):
-                raise SetupError(f"the fleet did not list its tools: {reply.error}: {reply.detail}")
+                why = reply.content if reply.ok else f"{reply.error}: {reply.detail}"
+                raise SetupError(f"the fleet did not list its tools: {why}")
             found += map(ToolDescriptor.model_validate, page["tools"])
+            built_in += map(ToolDescriptor.model_validate, page.get("builtIn", ()) if for_model else ())
             if omitted := page.get("omitted"):
                 log.warning("some tools are too large to list; see the worker's log", tools=omitted)
             if not (cursor := page.get("nextCursor")):
-                return found
+                return found + built_in
 
     async def cancel(self, id: str, *, tenant: str | None = None) -> None:
         """Cancel a call, queued or running. Its reply tells how it ended: it may have been too late."""
-        self._require_open()
-        message = Cancel(type="cancel", tenant=tenant or self._tenant or "", id=id)
-        key, topic = message.tenant.encode(), self._topics.control
-        self._writer.require(topic)
-        sent = self._writer.send(topic, self._writer.partition_for(topic, key), key, message.model_dump_json().encode())
-        events: list[asyncio.Future[Any]] = [sent, *self._tasks]
-        await asyncio.wait(events, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
-        if not sent.done():
-            self._require_open()
-            raise SetupError(f"Kafka at {self._settings.kafka} has not taken the cancellation; send it again")
-        if rejection := sent.result():
-            raise SetupError(f"the cancellation was not sent: {rejection.cause}")
+        await self._transport.cancel(id, tenant, self._timeout)
 
-    def _require_open(self) -> None:
-        if self._stack is None:
-            raise RuntimeError("the client is not open: use it as `async with Client(...) as client`")
-        if self._failure:
-            raise SetupError(f"{self._failure}; open a new one, and send this again")
+    async def ping(self) -> bool:
+        """Whether Kafka answers within a few seconds. Raises SetupError if the client itself has stopped working."""
+        return await self._transport.ping()
 
-    def _task_ended(self, task: asyncio.Task[None]) -> None:
-        if task.cancelled() or (error := task.exception()) is None or self._failure:
-            return
-        log.error("the client has stopped working", exc_info=error)
-        self._failure = f"this client has stopped working after an unexpected {type(error).__name__}"
-        # Their wait ends as NoReply, not as SetupError, which would tell the caller that nothing was sent.
-        for pending in chain.from_iterable(self._pending.values()):
-            if not pending.reply.done():
-                pending.reply.set_exception(TimeoutError())
+    async def complete(self, token: str, result: Any = None, *, timeout: float | None = None) -> None:
+        """End the call that gave out this completion token, with `result` as the content of its reply.
 
-    def _prepare(self, call: ToolCall, position: int, options: CallOptions) -> _Pending:
-        fields = requests.request_fields(call, position, self._tenant, options)
-        if isinstance(fields["tenant"], str) and self._topics.lane_of(fields["tenant"]) != self._lane:
-            raise UsageError(f"{fields['tenant']!r} uses other topics than this client: give it a client of its own")
-        fields["reply_partition"] = self._partition
-        if self._reply_to != self._lane.replies:
-            fields["reply_to"] = self._reply_to
-        name = fields["tenant"], fields["id"], fields["request_id"]
-        pending = _Pending(name, asyncio.get_running_loop().create_future(), requests.encode(fields))
-        pending.wait_for_approval = options.get("wait_for_approval", False)
-        try:
-            decode_request(pending.value, self._settings.max_request_bytes, self._settings.max_depth)
-        except InvalidRequest as error:
-            pending.reply.set_result(requests.refusal(error, fields))
-        return pending
+        Raises CompletionError for an unknown or used token, and ValueError for a result that is too large or not JSON.
+        After SetupError, send it again: if the token is then used, the first try may have counted.
+        """
+        outcome = completions.success(result)
+        inline_bytes = self._settings.max_request_bytes - _COMPLETION_BYTES
+        if self._settings.store and len(text := jsontext.dumps(outcome["result"])) > inline_bytes:
+            owner = Owner.of_completion(completions.tenant_of(token), token)
+            outcome = {"ref": str(await self._transfers.upload(text, "result.json", JSON, owner))}
+        await self._complete(token, outcome, timeout)
 
-    def _send(self, pending: _Pending) -> None:
-        def acknowledged(sent: Ack) -> None:
-            if (rejection := sent.result()) and not pending.reply.done():
-                pending.reply.set_exception(SetupError(f"the request was not sent: {rejection.cause}"))
+    async def fail(
+        self, token: str, message: str, *, applied: bool | None = None, timeout: float | None = None
+    ) -> None:
+        """As `complete`, for work that failed. Unless `applied` is False, an effectful call is `outcome_unknown`."""
+        await self._complete(token, completions.failure(message, applied), timeout)
 
-        key, topic = pending.name[0].encode(), self._lane.calls
-        headers: Headers = ()
-        if self._tracer is not None:
-            pending.span, headers = self._tracer.send(topic, *pending.name[:2])
-        pending.sent = self._writer.send(topic, self._writer.partition_for(topic, key), key, pending.value, headers)
-        pending.sent.add_done_callback(acknowledged)
+    async def _complete(self, token: str, outcome: dict[str, Any], timeout: float | None) -> None:
+        tenant, context = completions.tenant_of(token), {"token": token, **outcome}
+        # All tries share one id, or a retry would be told that the first try has used the token.
+        id, error = secrets.token_hex(16), None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._timeout if timeout is None else timeout):
+                while not (reply := await self.call(COMPLETE_TOOL, id=id, tenant=tenant, context=context)).ok:
+                    if not isinstance(error := completions.error_of(reply), SetupError):
+                        raise error
+                    await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+                return
+        cause = self._transport.why_silent
+        raise error or SetupError(f"the fleet did not confirm the completion ({cause}); send it again")
 
-    async def _listen(self, tail: Tail) -> None:
-        async for records in tail.follow():
-            for record in records if self._pending else ():
-                value = record.value or b""
-                try:
-                    for pending in self._pending.get(name_of(value), ()):
-                        self._deliver(pending, Reply.model_validate(jsontext.loads(value, jsontext.ANY_DEPTH)))
-                except (ValueError, TypeError, KeyError):
-                    log.warning("ignored a record that is not a reply", topic=record.topic, offset=record.offset)
 
-    def _deliver(self, pending: _Pending, reply: Reply) -> None:
-        if not reply.final and (reply.error != "pending_approval" or pending.wait_for_approval):
-            pending.interim = reply
-        elif not pending.reply.done():
-            pending.reply.set_result(reply)
+# For the gateway and the MCP server. As methods, these would be public.
+def has_failed(client: Client) -> bool:
+    """Whether it has to be opened again."""
+    return client._transport.failure is not None  # noqa: SLF001
 
-    def _no_reply(self, batch: list[_Pending], timeout: float) -> NoReply:
-        replies = [pending.answer for pending in batch]
-        missing = [pending for pending, reply in zip(batch, replies, strict=True) if reply is None]
-        first = missing[0]
-        if self._failure:
-            cause = f"{self._failure}; open a new one"
-        elif first.interim is not None:
-            cause = f"it is {first.interim.error}"
-        elif self._tail.refusal:
-            cause = str(self._tail.refusal)
-        elif first.sent is not None and not first.sent.done():
-            cause = f"Kafka at {self._settings.kafka} has not acknowledged it"
-        else:
-            cause = f"is a worker running in the namespace {self._settings.namespace}?"
-        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        within = "" if self._failure else f" within {timeout:g} s"
-        return NoReply(
-            f"no final reply to {first.name[1]!r}{others}{within} ({cause}). The call may still run: "
-            "to ask again safely, send it with the same id, never a new one",
-            [pending.name[1] for pending in missing],
-            replies,
-        )
+
+def chunks_of(client: Client, ref: str, tenant: str, user_id: str | None) -> AsyncGenerator[bytes]:
+    """A stored object's bytes, as a stream."""
+    return client._transfers.chunks(ref_in(ref), tenant, user_id)  # noqa: SLF001
+
+
+async def complete_inline(client: Client, token: str, result: Any) -> None:
+    """As `complete`, but it never uploads: the token is unchecked so far, so anyone could fill the store."""
+    await client._complete(token, completions.success(result), None)  # noqa: SLF001

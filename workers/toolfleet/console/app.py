@@ -1,84 +1,84 @@
-"""The routes, the role that each needs, and the one way in to all of them."""
+"""The routes, the role that each needs, and the checks that every request passes."""
 
 import hmac
 import re
-import socket
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from ipaddress import ip_address
+from collections.abc import Awaitable, Callable, Collection
 
 import structlog
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolfleet.admin import Connections, NotFound, Refused
+from toolfleet.admin import Connections
 from toolfleet.admin.tokens import Role, Tokens
-from toolfleet.console import approvals, calls, letters, overview
-from toolfleet.console.render import HEADERS, render, url
-from toolfleet.console.visit import Visit, form_key, host_name, read_form
-from toolfleet.errors import SetupError, UsageError
-from toolfleet.ledger.failures import LedgerError
+from toolfleet.console import actions, approvals, calls, holds, letters, overview, running, search, tools
+from toolfleet.console.forms import Notice, Repeats
+from toolfleet.console.render import HEADERS, changed, render, url
+from toolfleet.console.visit import Visit, form_key, read_form
+from toolfleet.web import access
+from toolfleet.web.bodies import discarding_unread
+from toolfleet.web.problems import problem_of
 
 log = structlog.get_logger()
 
 SESSION_SECONDS = 12 * 3600
+_LOST = "Your session had ended, so what you submitted was not recorded. Do it again if it still applies."
 
 ROUTES: dict[tuple[str, str], tuple[Role, Callable[[Visit], Awaitable[Response]]]] = {
     ("GET", "/"): ("viewer", overview.overview),
-    ("GET", "/tools"): ("viewer", overview.tools),
+    ("GET", "/tools"): ("viewer", tools.listing),
+    ("GET", "/activity"): ("viewer", overview.activity),
+    ("GET", "/running"): ("viewer", running.listing),
+    ("GET", "/cancel"): ("viewer", running.confirm),
+    ("POST", "/cancel"): ("admin", running.cancel),
+    ("GET", "/holds"): ("viewer", holds.listing),
+    ("POST", "/pause"): ("admin", holds.pause),
+    ("POST", "/resume"): ("admin", holds.resume),
     ("GET", "/approvals"): ("viewer", approvals.listing),
     ("GET", "/approval"): ("viewer", approvals.detail),
     ("POST", "/approval"): ("approver", approvals.decide),
     ("GET", "/unknown"): ("viewer", calls.unknown),
+    ("POST", "/unknown"): ("admin", calls.act),
     ("GET", "/call"): ("viewer", calls.history),
     ("POST", "/resolve"): ("admin", calls.resolve),
     ("GET", "/letters"): ("viewer", letters.listing),
     ("GET", "/letter"): ("viewer", letters.detail),
     ("POST", "/letters"): ("admin", letters.act),
+    ("GET", "/actions"): ("viewer", actions.listing),
+    ("GET", "/action"): ("viewer", actions.show),
+    ("POST", "/action"): ("admin", actions.start_or_stop),
+    ("GET", "/search"): ("viewer", search.search),
+    ("GET", "/session"): ("viewer", search.session),
+    ("GET", "/usage"): ("viewer", search.used),
     ("GET", "/api/v1/approvals"): ("viewer", approvals.api_listing),
     ("GET", "/api/v1/approval"): ("viewer", approvals.api_detail),
     ("POST", "/api/v1/decisions"): ("approver", approvals.api_decide),
 }
-_PROBLEMS = {
-    400: ("invalid", "That cannot be done as asked"),
-    401: ("unauthorized", "Sign in"),
-    403: ("forbidden", "Not allowed"),
-    404: ("not_found", "Not found"),
-    409: ("conflict", "Things have moved on"),
-    413: ("too_large", "Too large"),
-    421: ("wrong_host", "Wrong host name"),
-    500: ("internal", "The console failed"),
-    503: ("unavailable", "Out of reach"),
+_TITLES = {
+    400: "That cannot be done as asked",
+    403: "Not allowed",
+    404: "Not found",
+    408: "Too slow",
+    409: "Things have moved on",
+    413: "Too large",
+    421: "Wrong host name",
+    500: "The console failed",
+    503: "Out of reach",
 }
-_STATUSES = ((NotFound, 404), (Refused, 409), (UsageError, 400), (SetupError, 503))
-
-
-def allowed_hosts(listening_on: str, named: Iterable[str]) -> frozenset[str] | None:
-    """The names that requests may be addressed to. None is any.
-
-    Another site can point a name of its own at loopback, so there only known names are served.
-    """
-    names = frozenset(host_name(name) or name for name in named)
-    try:
-        loopback = ip_address(listening_on if ":" in listening_on else socket.gethostbyname(listening_on)).is_loopback
-    except (OSError, ValueError):
-        loopback = True  # listening will fail, and say why
-    return names | {"localhost", "127.0.0.1", "::1", listening_on.lower()} if loopback or names else None
 
 
 def console_app(connections: Connections, tokens: Tokens, hosts: Collection[str] | None) -> ASGIApp:
     console = _Console(connections, tokens, hosts)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            response = await console.answer(Request(scope, receive))
-            MutableHeaders(raw=response.raw_headers).update(HEADERS)
-            await response(scope, receive, send)
+        response = await console.answer(Request(scope, receive))
+        MutableHeaders(raw=response.raw_headers).update(HEADERS)
+        await response(scope, receive, send)
 
-    return app
+    return discarding_unread(app)
 
 
 class _Console:
@@ -86,6 +86,7 @@ class _Console:
         self._connections = connections
         self._tokens = tokens
         self._hosts = hosts
+        self._repeats = Repeats()
         self._cookie = f"toolfleet-{connections.settings.namespace}"  # a host's cookies are shared by all its ports
 
     async def answer(self, request: Request) -> Response:
@@ -93,31 +94,19 @@ class _Console:
         if path == "/healthz":
             return PlainTextResponse("ok\n")
         try:
-            if self._hosts is not None and host_name(request.headers.get("host", "")) not in self._hosts:
-                raise HTTPException(421, "the console does not answer to this host name; add it with --allow-host")
-            self._check_tokens()
+            access.check_host(request, self._hosts)
+            access.check_tokens(self._tokens)
             if path == "/sign-in":
                 return await self._sign_in(request) if method == "POST" else _sign_in_page(request)
             if not (visit := self._identify(request)):
-                back = f"{path}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
-                return RedirectResponse(url("/sign-in", next=back if method == "GET" and path != "/" else None), 303)
+                return _to_sign_in(request, method, path)
             return await self._route(visit, method, path)
         except Exception as error:
             return _problem(request, visit, error)
 
-    def _check_tokens(self) -> None:
-        try:
-            self._tokens.all()
-        except UsageError as error:
-            if self._tokens.is_new_problem(error):
-                log.error("nobody can use the console until its tokens file is fixed", cause=str(error))
-            raise HTTPException(503, "the tokens file cannot be used; the console's log says why") from None
-
     def _identify(self, request: Request) -> Visit | None:
         if _is_api(request):  # never by cookie, which a browser would add for any site
-            if not (token := self._tokens.find_bearer(request.headers.get("authorization", ""))):
-                raise HTTPException(401, "send a valid token as `Authorization: Bearer TOKEN`")
-            return Visit(request, self._connections, token)
+            return Visit(request, self._connections, access.bearer(request, self._tokens))
         session = request.cookies.get(self._cookie, "")
         token = self._tokens.find_session(session, time.time())
         return Visit(request, self._connections, token, form_key(session)) if token else None
@@ -126,7 +115,7 @@ class _Console:
         if method == "POST" and not _is_api(visit.request):
             visit.form = await read_form(visit.request)
             if not hmac.compare_digest(visit.form.get("form_key", "").encode(), visit.form_key.encode()):
-                raise HTTPException(403, "this form is not from your session; open the page again and repeat it")
+                raise HTTPException(403, "this form is not from your session, so it was not recorded; fill it in again")
             if path == "/sign-out":
                 response = RedirectResponse("/sign-in", 303)
                 response.delete_cookie(self._cookie)
@@ -136,6 +125,8 @@ class _Console:
         role, handler = ROUTES[method, path]
         if not visit.token.is_at_least(role):
             raise HTTPException(403, f"this needs the role {role}, and your token has {visit.token.role}")
+        if form := visit.form_digest:
+            return await self._repeats.answer(form, lambda: handler(visit))
         return await handler(visit)
 
     async def _sign_in(self, request: Request) -> Response:
@@ -149,8 +140,10 @@ class _Console:
             return _sign_in_page(request, refused=True)
         log.info("signed in", operator=token.name, role=token.role)
         back = request.query_params.get("next", "")
-        ours = ("GET", back.partition("?")[0]) in ROUTES and re.fullmatch(r"[!-~]+", back)
-        response = RedirectResponse(back if ours else "/", 303)
+        back = back if _is_page(back) else "/"
+        if "lost" in request.query_params:
+            back = changed(back, said=Notice("warn", _LOST).sealed(form_key(session)))
+        response = RedirectResponse(back, 303)
         # Origin tells of TLS even when a proxy ends it. Lax, so that a link in a chat message opens signed in.
         secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
         response.set_cookie(self._cookie, session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
@@ -161,27 +154,41 @@ def _is_api(request: Request) -> bool:
     return bool(request.scope["path"].startswith("/api/"))
 
 
+def _is_page(address: str) -> bool:
+    return ("GET", address.partition("?")[0]) in ROUTES and bool(re.fullmatch(r"[!-~]+", address))
+
+
+def _address(request: Request) -> str:
+    return f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
+
+
+def _page_of_form(request: Request) -> str:
+    """Where a posted form can be filled in again."""
+    query, referrer = request.query_params, re.sub(r"^https?://[^/]*", "", request.headers.get("referer", ""))
+    call = "id" in query and url("/call", tenant=query.get("tenant"), id=query["id"])
+    guesses = referrer, _address(request), call, query.get("back")
+    return changed(next((guess for guess in guesses if guess and _is_page(guess)), "/"), said=None)
+
+
+def _to_sign_in(request: Request, method: str, path: str) -> Response:
+    if method == "POST" and path != "/sign-out":
+        return RedirectResponse(url("/sign-in", next=_page_of_form(request), lost=1), 303)
+    return RedirectResponse(url("/sign-in", next=_address(request) if method == "GET" and path != "/" else None), 303)
+
+
 def _sign_in_page(request: Request, *, refused: bool = False) -> Response:
-    page = render("sign_in", me=None, refused=refused, back=request.query_params.get("next"))
+    query = request.query_params
+    page = render("sign_in", me=None, refused=refused, back=query.get("next"), lost=query.get("lost") and 1)
     return HTMLResponse(page, 403 if refused else 200)
 
 
 def _problem(request: Request, visit: Visit | None, error: Exception) -> Response:
-    detail = str(error)
-    if isinstance(error, HTTPException):
-        status, detail = error.status_code, error.detail
-    elif isinstance(error, LedgerError):
-        status, detail = 503, f"Redis does not answer ({error})"
-    elif isinstance(error, ClientDisconnect):
-        status = 400
-    elif (status := next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)) == 500:
-        log.error("a request to the console failed", path=request.scope["path"], exc_info=error)
-        detail = "the console's log has the cause"
-    code, title = _PROBLEMS[status]
+    problem = problem_of(error, request.scope["path"])
     if _is_api(request):
-        challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-        return JSONResponse({"error": code, "detail": detail}, status, challenge)
-    values = {"title": title, "detail": detail, "outage": status == 503, "posted": request.method == "POST"}
+        return problem.as_json()
+    status, posted = problem.status, request.method == "POST"
+    values = {"title": _TITLES[status], "detail": problem.detail, "outage": status == 503, "posted": posted}
+    values["form_page"] = _page_of_form(request) if posted else None
     return (
         visit.page("problem", status, **values) if visit else HTMLResponse(render("problem", me=None, **values), status)
     )

@@ -1,58 +1,70 @@
-"""The fleet at a glance, and its tools. Both are fleet-wide, so a token for some tenants gets only their counts."""
+"""The fleet at a glance, and its last hour. A token for some tenants gets only what concerns them."""
 
 import asyncio
-from collections import Counter
 from contextlib import aclosing
 
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from toolfleet.admin import Selection
+from toolfleet.admin import DeadLetters, Selection, holds, repair, running
+from toolfleet.admin.activity import last_hour
 from toolfleet.admin.approvals import Approvals
+from toolfleet.admin.matching import has_words, meant
 from toolfleet.admin.status import Fleet
-from toolfleet.console import calls, letters
-from toolfleet.console.visit import PAGE_SIZE, Visit
+from toolfleet.admin.unknowns import Unknowns
+from toolfleet.console.visit import Visit
 from toolfleet.errors import SetupError
 
 _MOST_COUNTED = 1000
 _COUNTING_SECONDS = 3
+_CALLS_SHOWN = 5
 
 
 async def overview(visit: Visit) -> Response:
-    status, outcomes = None, Counter[str]()
-    if visit.token.tenants is None:
-        status = await Fleet(visit.connections).status()
+    connections, tenants = visit.connections, visit.token.tenants
+    status = await Fleet(connections).status()
+    hour, under_way = await last_hour(connections, tenants), await running.under_way(connections, tenants)
+    if tenants is None:
         pending, unresolved = status.pending_approvals, status.unresolved
-        for worker in status.workers:
-            outcomes.update(worker.outcomes)
     else:
-        pending = (await Approvals(visit.connections).pending(visit.token.tenants, limit=1)).total
-        unresolved = len(await calls.unresolved(visit))
+        pending = len(await Approvals(connections).queue(tenants))
+        unresolved = (await Unknowns(connections).tally(Selection(tenants=tenants))).total
     dead, trouble = await _open_letters(visit)
     return visit.page(
-        "overview", status=status, pending=pending, unresolved=unresolved, outcomes=outcomes, dead=dead, trouble=trouble
+        "overview",
+        status=status if tenants is None else None,
+        repairing=status.repair and tenants is None and repair.describe(status.repair),
+        hour=hour,
+        holds=holds.seen_by(status.holds, tenants, {*hour.tools, *(call.tool for call in under_way)}),
+        under_way=len(under_way),
+        running=sum(call.state == "running" for call in under_way),
+        calls=await running.with_progress(connections, under_way[:_CALLS_SHOWN]),
+        pending=pending,
+        unresolved=unresolved,
+        dead=dead,
+        trouble=trouble,
     )
+
+
+async def activity(visit: Visit) -> Response:
+    typed, tenants = visit.typed_tenant(), visit.token.tenants
+    if typed.strip():  # tenants are stored by digest, so only a token's own can be matched by part
+        tenants = frozenset(meant(typed, tenants) if tenants else {typed, typed.strip(), typed.strip().lower()})
+    hour = await last_hour(visit.connections, tenants)
+    found = [(name, series) for name, series in hour.tools.items() if has_words(visit.query("tool"), name)]
+    rows, paging = visit.page_of(found)
+    return visit.page("activity", hour=hour, tools=rows, paging=paging)
 
 
 async def _open_letters(visit: Visit) -> tuple[str, str | None]:
     """Their number, or why it is not known. Nothing else on the overview needs Kafka, so it must not wait for it."""
-    count = 0
+    count, batches = 0, DeadLetters(visit.connections).scan(Selection(tenants=visit.token.tenants))
     try:
-        async with asyncio.timeout(_COUNTING_SECONDS), aclosing(letters.seen(visit, Selection())) as reports:
-            async for _ in reports:
-                if (count := count + 1) > _MOST_COUNTED:
+        async with asyncio.timeout(_COUNTING_SECONDS), aclosing(batches):
+            async for reports in batches:
+                if (count := count + len(reports)) > _MOST_COUNTED:
                     return f"{_MOST_COUNTED:,}+", None
     except TimeoutError:
         return (f"{count}+", None) if count else ("?", f"Kafka has not listed them within {_COUNTING_SECONDS} seconds")
     except SetupError as error:
         return "?", str(error)
     return f"{count:,}", None
-
-
-async def tools(visit: Visit) -> Response:
-    if visit.token.tenants is not None:
-        raise HTTPException(403, "the list of tools is fleet-wide, and your token covers only some tenants")
-    wanted = (visit.query("name") or "").casefold()
-    found = [tool for tool in await Fleet(visit.connections).tools() if wanted in tool.name.casefold()]
-    rows = found[visit.offset : visit.offset + PAGE_SIZE]
-    return visit.page("tools", tools=rows, paging=visit.paging(len(rows), total=len(found)))

@@ -1,16 +1,21 @@
 """Templates, and the headers that keep a page to itself."""
 
+import secrets
 from base64 import b64encode
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from toolfleet.console import text
+from toolfleet.admin.causes import CAUSES
+from toolfleet.admin.entries import describe
+from toolfleet.admin.query import OUTCOMES
+from toolfleet.admin.selection import REASONS
+from toolfleet.console import charts, text
 
 _STYLE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 
@@ -33,6 +38,12 @@ def url(path: str, /, **query: Any) -> str:
     return f"{path}?{encoded}" if encoded else path
 
 
+def changed(address: str, /, **query: object) -> str:
+    """The address with these parameters set. None removes one."""
+    parts = urlsplit(address)
+    return url(parts.path, **{**dict(parse_qsl(parts.query)), **query})
+
+
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -42,9 +53,12 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(url=url, style=Markup(_STYLE), now=lambda: datetime.now(UTC))
+_templates.globals.update(url=url, style=Markup(_STYLE), now=lambda: datetime.now(UTC), nonce=secrets.token_hex)
+_templates.globals.update(changed=changed, describe=describe, CAUSES=CAUSES, OUTCOMES=OUTCOMES, REASONS=REASONS)
 _FILTERS = text.advice, text.ago, text.as_json, text.clock, text.hides_text, text.preview, text.seconds_until, text.span
 _templates.filters.update({show.__name__: show for show in _FILTERS}, count="{:,}".format)
+_templates.filters.update(duration=text.duration, minute=text.minute)
+_templates.globals.update(charts=charts.of)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -1,4 +1,4 @@
-"""Other people's text, and times, as a page shows them. No I/O."""
+"""Formats untrusted text, and times, for a page. No I/O."""
 
 import json
 import re
@@ -8,33 +8,24 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from toolfleet.admin import Report
+from toolfleet.telemetry.characters import hidden_places
 
-# Python calls these printable, yet they draw nothing: fillers, variation selectors and the blank Braille cell.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U0001d159\U000e0100-\U000e01ef]"
-)
 _PREVIEW_LENGTH = 140
-
-
-def _is_plain(text: str) -> bool:
-    return text.isprintable() and not _BLANK.search(text)
 
 
 def visible(text: str) -> Markup:
     """Escaped, with each character that would hide or reorder text replaced by its marked code point."""
-    if _is_plain(text):
+    if not (hidden := hidden_places(text)):
         return escape(text)
     parts = []
-    for plain, run in groupby(text, _is_plain):
-        if plain:
-            parts.append(str(escape("".join(run))))
-            continue
-        for breaks, hidden in groupby(run, "\n".__eq__):
-            if breaks:
-                parts.append("<span class=break>↵</span>\n" * len(list(hidden)))
-            else:
-                parts.append(f"<mark>{' '.join(f'U+{ord(character):04X}' for character in hidden)}</mark>")
+    for (marked, breaks), places in groupby(range(len(text)), lambda at: (at in hidden, text[at] == "\n")):
+        run = "".join(text[place] for place in places)
+        if breaks:
+            parts.append("<span class=break>↵</span>\n" * len(run))
+        elif marked:
+            parts.append(f"<mark>{' '.join(f'U+{ord(character):04X}' for character in run)}</mark>")
+        else:
+            parts.append(str(escape(run)))
     return Markup("".join(parts))
 
 
@@ -44,12 +35,12 @@ def hides_text(value: Any) -> bool:
         value = [*value, *value.values()]
     if isinstance(value, list):
         return any(map(hides_text, value))
-    return isinstance(value, str) and not _is_plain(re.sub(r"\r?\n|\t", "", value))
+    return isinstance(value, str) and bool(hidden_places(re.sub(r"\r?\n|\t", " ", value)))
 
 
-def advice(report: Report) -> str:
+def advice(text: str) -> str:
     """What to do with a letter, up to where it names a command: a page has a form for that."""
-    return re.split("; find out, then run `|; replay it with --", report.advice)[0]
+    return re.split("; find out, then run `|; replay it with --", text)[0]
 
 
 def finalize(value: Any) -> Any:
@@ -83,6 +74,12 @@ def span(seconds: float) -> str:
     return f"{minutes} min" if minutes else f"{rest} s"
 
 
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "–"
+    return f"{milliseconds:g} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,g} s"
+
+
 def _moment(time: datetime | str | int) -> datetime:
     if isinstance(time, int):
         return datetime.fromtimestamp(time / 1000, UTC)
@@ -95,6 +92,10 @@ def seconds_until(time: datetime | str | int) -> float:
 
 def clock(time: datetime | str | int) -> str:
     return f"{_moment(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def minute(time: datetime | str | int) -> str:
+    return f"{_moment(time):%H:%M}"
 
 
 def ago(time: datetime | str | int) -> Markup:

@@ -40,7 +40,7 @@ class _Handler(TCPFakeRequestHandler):
 
     def handle(self) -> None:
         # fakeredis makes its socket non-blocking, then drops the connection when a reply overfills the send buffer.
-        # A second handle with a timeout waits for room instead.
+        # A second handle with a timeout waits for the buffer to drain instead.
         with self.connection.dup() as patient, patient.makefile("wb") as self.writer.writer:
             patient.settimeout(_WRITE_SECONDS)
             super().handle()

@@ -21,9 +21,13 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from toolfleet.errors import UsageError
-from toolfleet.integrations.adapter import Adapter, as_object, as_sent, at_step, refuse_twins
+from toolfleet.integrations.adapter import Adapter, as_object, as_sent, at_step, refuse_name_clashes
+from toolfleet.integrations.openai_agents_finish import permits_of, watched
 from toolfleet_contracts import Reply, ToolCall, ToolDescriptor, jsontext
-from toolfleet_contracts.providers.common import Shown, data_url, openai_schema
+from toolfleet_contracts.providers import read_turn
+from toolfleet_contracts.providers.common import data_url
+from toolfleet_contracts.providers.finish import Permit
+from toolfleet_contracts.providers.forms import openai_schema, warn_of_count
 from toolfleet_contracts.trust import UNTRUSTED_NOTICE
 
 __all__ = ["FleetAgent", "FleetTools", "collect_decisions"]
@@ -47,6 +51,7 @@ class FleetAgent(Agent[Context]):
     def __post_init__(self) -> None:
         super().__post_init__()  # type: ignore[no-untyped-call]
         self.fleet_offers = _Offers()
+        self.model = watched(self.model)
         self.hooks = _Hooks(self.hooks.own if isinstance(self.hooks, _Hooks) else self.hooks)
 
     async def get_system_prompt(self, run_context: RunContextWrapper[Context]) -> str:
@@ -57,7 +62,8 @@ class FleetAgent(Agent[Context]):
         if not options.get("session_id") or options.get("turn") is None:
             raise UsageError("give FleetTools a session_id and a turn: they keep a resumed run from repeating a call")
         own, tools = await super().get_all_tools(run_context), await self.fleet.fleet_bridge.list_tools(options)
-        refuse_twins(tools, [tool.name for tool in own])
+        refuse_name_clashes(tools, [tool.name for tool in own])
+        warn_of_count(len(own) + len(tools))
         offers = self.fleet_offers.by_run[run_context] = {tool.name: _Offer(self, tool) for tool in tools}
         self.fleet_offers.names.update(offers)
         return [*own, *(offer.tool for offer in offers.values())]
@@ -65,14 +71,14 @@ class FleetAgent(Agent[Context]):
 
 async def collect_decisions(state: RunState[Any, Any]) -> list[Reply]:
     """Ask the fleet about a paused run's calls, and let those that have ended go on. Returns the others' replies."""
-    context = state._context  # the SDK has no public way to a stored run's context  # noqa: SLF001 - the SDK has no accessor
+    context = state._context  # noqa: SLF001 - the SDK has no public way to a stored run's context
     assert context is not None
 
     async def collect(item: ToolApprovalItem) -> Reply | None:
         agent, name = item.agent, item.name or ""
         if not isinstance(agent, FleetAgent) or name not in agent.fleet_offers.names or item.call_id is None:
             return None
-        reply = await _ask(agent, context, name, as_object(item.arguments or ""), item.call_id)
+        reply = await _ask(agent, context, name, as_object(item.arguments or ""), item.call_id, _stored(item.raw_item))
         if not reply.final:
             return reply
         state.approve(item)  # a denied call too: this only lets the model read how it ended
@@ -81,13 +87,23 @@ async def collect_decisions(state: RunState[Any, Any]) -> list[Reply]:
     return [reply for reply in await asyncio.gather(*map(collect, state.get_interruptions())) if reply]
 
 
+def _stored(call: object) -> Permit:
+    """A call's permit in a resumed run, where only the call itself is left of the model's turn."""
+    return Permit.CUT_OFF if call is not None and read_turn("openai-responses", [call]).cut_off else Permit.RUN
+
+
 async def _ask(
-    agent: FleetAgent[Any], run: RunContextWrapper[Any], tool: str, arguments: dict[str, Any], call_id: str
+    agent: FleetAgent[Any],
+    run: RunContextWrapper[Any],
+    tool: str,
+    arguments: dict[str, Any],
+    call_id: str,
+    permit: Permit,
 ) -> Reply:
     bridge = agent.fleet.fleet_bridge
     # The SDK holds call ids unique within a run, but an agent that serves as a tool has a run of its own.
     options = at_step(bridge.options(run.context), None, agent.name)
-    return await bridge.send(ToolCall(tool, as_sent(arguments), call_id=call_id), options)
+    return await bridge.send(ToolCall(tool, as_sent(arguments), call_id=call_id), permit, options)
 
 
 class _Offers:
@@ -108,6 +124,8 @@ class _Offer:
     def __init__(self, agent: FleetAgent[Any], tool: ToolDescriptor) -> None:
         self._agent = agent
         self._replies: dict[str, Reply] = {}
+        self._permits: dict[str, Permit] = {}
+        self._texts: dict[str, str] = {}
         self.tool = FunctionTool(
             tool.name,
             tool.description,
@@ -117,28 +135,37 @@ class _Offer:
             needs_approval=self._waits,
         )
 
-    async def look_ahead(self, run: RunContextWrapper[Any], calls: list[ResponseFunctionToolCall]) -> None:
-        """For arguments that are no JSON object, even blank ones, the SDK would pause without asking."""
+    async def look_ahead(
+        self, run: RunContextWrapper[Any], calls: list[ResponseFunctionToolCall], permits: dict[str, Permit]
+    ) -> None:
+        self._permits = permits
+        self._texts = {call.call_id: call.arguments for call in calls}
+        # For arguments that are no JSON object, even blank ones, the SDK would pause without asking.
         if not all(_is_object(call.arguments) for call in calls):
             waits = await asyncio.gather(*(self._waits(run, as_object(c.arguments), c.call_id) for c in calls))
             self.tool.needs_approval = any(waits)
 
     async def _waits(self, run: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-        reply = await _ask(self._agent, run, self.tool.name, arguments, call_id)
+        if call_id in self._texts:  # the SDK's own reading rounds long numbers
+            arguments = as_object(self._texts[call_id])
+        reply = await _ask(self._agent, run, self.tool.name, arguments, call_id, self._permits.get(call_id, Permit.RUN))
         if self._agent.fleet.fleet_bridge.pauses_for(reply):
             return True
         self._replies[call_id] = reply
         return False
 
     async def _invoke(self, run: ToolContext[Any], text: str) -> Any:
-        reply = self._replies.pop(run.tool_call_id, None)
-        shown = Shown.of(reply or await _ask(self._agent, run, self.tool.name, as_object(text), run.tool_call_id))
+        id = run.tool_call_id
+        if (reply := self._replies.pop(id, None)) is None:
+            permit = self._permits.get(id) or _stored(run.tool_call)
+            reply = await _ask(self._agent, run, self.tool.name, as_object(text), id, permit)
+        shown = self._agent.fleet.fleet_bridge.shown(reply)
         images = [ToolOutputImage(image_url=data_url(image)) for image in shown.images]
         return [ToolOutputText(text=shown.text), *images] if images else shown.text
 
 
 class _Hooks(AgentHooks[Any]):
-    """The agent's own hooks, and then a look at the model's raw calls, which no tool gets in time."""
+    """Runs the agent's own hooks, then shows each tool the model's raw calls, which the SDK would give it too late."""
 
     def __init__(self, own: AgentHooks[Any] | None) -> None:
         self.own = own
@@ -152,7 +179,10 @@ class _Hooks(AgentHooks[Any]):
         offers = agent.fleet_offers.by_run.get(context, {}) if isinstance(agent, FleetAgent) else {}
         calls = [item for item in response.output if isinstance(item, ResponseFunctionToolCall)]
         called = offers.keys() & {call.name for call in calls}
-        await asyncio.gather(*(offers[n].look_ahead(context, [c for c in calls if c.name == n]) for n in called))
+        permits = permits_of(agent, response)
+        await asyncio.gather(
+            *(offers[name].look_ahead(context, [c for c in calls if c.name == name], permits) for name in called)
+        )
 
 
 def _is_object(text: str) -> bool:

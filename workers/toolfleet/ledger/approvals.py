@@ -1,5 +1,6 @@
 """What a worker asks of the ledger about calls that wait for a person."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -8,7 +9,6 @@ from toolfleet.ledger.calls import Ticket
 from toolfleet.ledger.failures import failure_of
 from toolfleet.ledger.store import Store
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet_contracts.identity import call_key
 
 Level = Literal["user", "admin"]
 LEVELS: dict[Level | None, int] = {None: 0, "user": 1, "admin": 2}
@@ -42,7 +42,9 @@ class PendingReply(NamedTuple):
     text: str
     decision: Decision | None
     still_parked: bool
-    """The call waits on, for its other requests."""
+    """This request has its answer, but the call is still parked for its other requests."""
+    under_way: bool = False
+    """The call has finished a step."""
 
 
 class Announcement(NamedTuple):
@@ -70,21 +72,24 @@ class Parked:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    async def sweep(self, shard: str, calls: int) -> list[PendingReply]:
-        """Expire what has waited too long, and take what is owed for a lease's time."""
-        found, errors = await self.store.apply(f"{shard}marker", "sweep", calls, _EXPIRED)
+    async def sweep(self, shard: str, calls: int, lacking: Sequence[str] = ()) -> list[PendingReply]:
+        """Expire the calls that have waited too long, and take the pending replies of up to `calls` due calls.
+
+        No other worker is offered them for the length of a lease. Calls of the tools in `lacking` are left alone.
+        """
+        found, errors = await self.store.apply(f"{shard}marker", "sweep", calls, _EXPIRED, lacking)
         for error in errors:
             self.store.note_failure(failure_of(error.decode(errors="replace")))
         return [
-            PendingReply(key.decode(), member.decode(), text.decode(), _decision(decision), bool(parked))
-            for key, member, text, decision, parked in found
+            PendingReply(key.decode(), member.decode(), text.decode(), _decision(decision), bool(parked), bool(stepped))
+            for key, member, text, decision, parked, stepped in found
         ]
 
     async def sent(self, reply: PendingReply) -> None:
         await self.store.apply(reply.key, "paid", reply.member)
 
     async def announcements(self) -> list[Announcement]:
-        """Take at most one of each shard. Each is offered again, ever more seldom, until it is `announced`."""
+        """Take at most one of each shard. Each is offered again, at growing intervals, until it is `announced`."""
         found = await self.store.on_every_shard("next_announcement")
         return [Announcement(*(part.decode() for part in parts)) for parts in found if parts]
 
@@ -92,7 +97,7 @@ class Parked:
         await self.store.apply(announcement.key, "announced", announcement.token)
 
     async def cancel(self, tenant: str, id: str, time: int) -> None:
-        await self.store.apply(self.store.key("call", call_key(tenant, id)), "cancel_parked", time, _CANCELLED)
+        await self.store.apply(self.store.entry_key(tenant, id), "cancel_parked", time, _CANCELLED)
 
     async def decision(self, ticket: Ticket) -> Decision | None:
         text, _ = await self.store.apply(ticket.key, "inspect")

@@ -10,24 +10,27 @@ _BYTES = 4_000_000
 
 
 class OperationBatch:
-    __slots__ = ("_results", "_room", "done", "futures", "keys", "operations")
+    __slots__ = ("_bytes_left", "_results", "done", "futures", "keys", "needs_replicas", "operations", "replicated")
 
     def __init__(self, done: asyncio.Future[None]) -> None:
         self.done = done
-        """Shared, so cancelling it would cancel it for all."""
+        """All who wait for this batch share it, so none of them may cancel it."""
         self.keys: list[str] = []
         self.operations: list[bytes] = []
         self.futures: dict[int, asyncio.Future[Any]] = {}
         """For operations whose callers may be cancelled."""
-        self._room = _BYTES
+        self.needs_replicas = False
+        self.replicated = True
+        """False if it needs replicas, and they have not acknowledged it."""
+        self._bytes_left = _BYTES
         self._results: list[Any] = []
 
     def add(self, key: str, operation: bytes) -> int | None:
-        """Its place, or None if there is no room. There is always room for the first."""
+        """The operation's index, or None if the batch is full. An empty batch takes an operation of any size."""
         place = len(self.keys)
-        if place and (place >= _OPERATIONS or len(operation) > self._room):
+        if place and (place >= _OPERATIONS or len(operation) > self._bytes_left):
             return None
-        self._room -= len(operation)
+        self._bytes_left -= len(operation)
         self.keys.append(key)
         self.operations.append(operation)
         return place
@@ -52,5 +55,5 @@ class OperationBatch:
 
 
 def failed(cause: str, count: int) -> list[Any]:
-    """The results of operations that got none."""
+    """Error results for `count` operations that Redis did not answer."""
     return [[b"error", cause.encode()]] * count

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from redis.crc import key_slot
@@ -10,14 +9,11 @@ from redis.exceptions import AskError, ClusterDownError, MovedError, NoScriptErr
 from redis.exceptions import ConnectionError as RedisConnectionError
 
 from toolfleet.errors import SetupError
-from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Address, Server, cause_of
+from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Address, ScriptCall, Server, cause_of
 from toolfleet.settings import Settings
 
 _ROUNDS = 3  # enough to be redirected, and then to find that the new node lacks the script
 _ASK_SECONDS = 1
-
-ScriptCall = tuple[list[str], tuple[object, ...]]
-"""A script call's keys and arguments."""
 
 
 class Cluster:
@@ -41,7 +37,14 @@ class Cluster:
         for primary in self.primaries:
             await primary.prepare()
 
-    async def run(self, calls: Mapping[str, ScriptCall]) -> dict[str, list[Any] | str]:
+    @property
+    def owners(self) -> list[Server]:
+        return list(dict.fromkeys(self._owners.values()))
+
+    def owner(self, shard: str) -> Server:
+        return self._owners[shard]
+
+    async def run(self, calls: Mapping[str, ScriptCall], *, replicated: bool) -> dict[str, list[Any] | str]:
         """For each shard, its results or why there are none. A call is sent again only whole, so its order holds."""
         if self._stale:
             await self._refresh()
@@ -51,33 +54,28 @@ class Cluster:
             by_node: dict[Server, dict[str, ScriptCall]] = {}
             for shard in waiting:
                 by_node.setdefault(self._owners[shard], {})[shard] = calls[shard]
-            for answers in await asyncio.gather(*(self._send(node, own) for node, own in by_node.items())):
+            for answers in await asyncio.gather(*(self._send(*sent, replicated) for sent in by_node.items())):
                 outcomes |= answers
-            # One dropped connection is no outage.
+            # A dropped connection is tried again, since one such failure does not mean that the node is down.
             again = (MovedError, NoScriptError, RedisConnectionError)
             if not (waiting := [shard for shard in waiting if isinstance(outcomes[shard], again)]):
                 break
         return {shard: self._why(shard, got) if isinstance(got, Exception) else got for shard, got in outcomes.items()}
 
-    async def _send(self, node: Server, calls: Mapping[str, ScriptCall]) -> dict[str, Any]:
-        pipeline = node.redis.pipeline(transaction=False)
-        for shard, (keys, arguments) in calls.items():
-            # While a slot migrates, its old node runs a script only if it has every declared key. The script also uses
-            # keys that it cannot declare, and must not start if one may have left. So we declare a key that never
-            # exists, and never follow ASK: neither node runs it until the whole slot has moved.
-            pipeline.execute_command("EVALSHA", SCRIPT_SHA, len(keys) + 1, *keys, f"{shard}absent", *arguments)
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                answers = dict(zip(calls, await pipeline.execute(raise_on_error=False), strict=True))
-        except FAILURES as error:
-            return dict.fromkeys(calls, error)
+    async def _send(self, node: Server, calls: Mapping[str, ScriptCall], replicated: bool) -> dict[str, Any]:
+        # While a slot migrates, its old node runs a script only if it has every declared key. The script also uses
+        # keys that it cannot declare, and must not start if one may have left. So we declare a key that never
+        # exists, and never follow ASK: neither node runs it until the whole slot has moved.
+        commands = [
+            ("EVALSHA", SCRIPT_SHA, len(keys) + 1, *keys, f"{shard}absent", *arguments)
+            for shard, (keys, arguments) in calls.items()
+        ]
+        answers = dict(zip(calls, await node.write(commands, replicated=replicated), strict=True))
         for shard, answer in answers.items():
             if isinstance(answer, MovedError):
                 self._owners[shard] = self._node((answer.host or node.address[0], answer.port))
         if any(isinstance(answer, NoScriptError) for answer in answers.values()):
-            with suppress(*FAILURES):
-                async with asyncio.timeout(TIMEOUT_SECONDS):
-                    await node.redis.script_load(SCRIPT)
+            await node.pipeline([("SCRIPT", "LOAD", SCRIPT)])
         return answers
 
     def _why(self, shard: str, error: Exception) -> str:

@@ -1,8 +1,8 @@
-"""The two ways in which an operation of the ledger fails. No I/O."""
+"""The ways in which an operation of the ledger fails. No I/O."""
 
 import re
 
-# The script's own complaint, Redis' about a key's type, and Lua's about a field that an entry lacks.
+# Errors that one damaged entry causes: the script's own, Redis' for a key of the wrong type, Lua's for a missing field.
 _ABOUT_ONE_ENTRY = re.compile(r"unreadable: |WRONGTYPE|attempt to |bad argument")
 
 
@@ -14,6 +14,10 @@ class LedgerDown(LedgerError):
     """Redis does not answer, or takes no writes. Other operations would fail too."""
 
 
+class NotYet(LedgerError):
+    """Redis answers, but this shard is being repaired, or replicas have yet to confirm the claim."""
+
+
 class UnreadableEntry(LedgerError):
     """One entry is damaged, or of a later release. Operations on other entries go on."""
 
@@ -21,4 +25,6 @@ class UnreadableEntry(LedgerError):
 def failure_of(cause: str) -> LedgerError:
     if _ABOUT_ONE_ENTRY.search(cause):
         return UnreadableEntry(cause.rpartition("unreadable: ")[2])
+    if "repairing: " in cause:
+        return NotYet(cause.rpartition("repairing: ")[2])
     return LedgerDown(cause)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, Self
 
+from toolfleet.ledger.confirming import confirmed
 from toolfleet.ledger.failures import LedgerError
-from toolfleet.ledger.operators import confirmed
 from toolfleet.ledger.store import Store
 
 
@@ -41,11 +41,11 @@ class Sightings:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(LedgerError):  # they expire
+        with suppress(LedgerError):  # the keys also expire
             await self._store.on_every_shard("end_scan", self._scan)
 
     async def are_first(self, copies: Iterable[tuple[str, str]]) -> list[bool]:
-        """Each copy is a letter and its place in the topic."""
+        """Whether each is the first copy of its letter. A copy is given as the letter's name and its place."""
         store = self._store
         asked = (store.apply(store.key("letter", name), "sight_letter", self._scan, name, at) for name, at in copies)
         return [bool(first) for first in await confirmed(store, asked)]

@@ -17,14 +17,14 @@ class Limit(NamedTuple):
     kind: Literal["rate", "count"]
     size: float
     waits: bool
-    """Over it a call waits. Otherwise it is refused."""
+    """Whether a call that is over the limit waits. If not, it is refused."""
     queue: str = ""
-    """One owner's limits share a queue, or all who wait would cross to the other each time that one gave way."""
+    """One tenant's or tool's limits share a queue. With a queue each, waiting calls would keep moving between them."""
 
 
 Limits = tuple[Limit, ...]
 InTheWay = tuple[Limit, float]
-"""A limit, and the seconds until it may no longer be in the way."""
+"""A limit that is used up, and the seconds after which to ask again."""
 
 _TOKENS_AT_ONCE = 1000  # Lua unpacks a few thousand values at most
 
@@ -84,7 +84,7 @@ class Permits:
     def _send(self) -> None:
         released, self._released = self._released, defaultdict(list)
         wanted, self._wanted = self._wanted, {}
-        self._hold(released, keep=False)  # first, since those who ask may have been woken by these
+        self._hold(released, keep=False)  # first, since the calls that ask may be waiting for these places
         for limits, (tokens, answer) in wanted.items():
             batch, place = self.store.queue(self._key, ("acquire", tokens, self._worker, [x[:4] for x in limits]))
             batch.futures[place] = answer

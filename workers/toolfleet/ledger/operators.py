@@ -1,7 +1,6 @@
 """What an operator asks of the ledger about calls."""
 
-import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import orjson
 
 from toolfleet.errors import SetupError
 from toolfleet.ledger.approvals import Decision
-from toolfleet.ledger.calls import Ledger
+from toolfleet.ledger.calls import Ledger, member_of
+from toolfleet.ledger.confirming import REPAIRING, confirmed, confirmed_one
 from toolfleet.ledger.store import Store
 from toolfleet_contracts import Request
-from toolfleet_contracts.identity import call_key
 
 _ASKS_AT_ONCE = 100
+_CALLS_AT_ONCE = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,12 @@ class Entry:
     note: str | None = None
     decision: Decision | None = None
     parked_until: int | None = None
+    rebuilt: bool = False
+    """A repair made it from the audit trail, so its fingerprint leaves out the call's secrets and context."""
+    steps: int = 0
+    """How many steps have finished."""
+    waits_until: int | None = None
+    waits_for_completion: bool = False
 
     @property
     def approved_by(self) -> str | None:
@@ -44,14 +50,6 @@ class Entry:
     @property
     def denied_by(self) -> str | None:
         return self.decision.by if self.decision and not self.decision.level else None
-
-
-class Parking(NamedTuple):
-    """What an approver is shown, as JSON, and when the wait began and ends."""
-
-    ask: bytes
-    since: int
-    ends: int
 
 
 class Survey(NamedTuple):
@@ -63,12 +61,23 @@ class Survey(NamedTuple):
     now: int
 
 
+class Doubt(NamedTuple):
+    """The unknown attempt that an operator saw."""
+
+    tenant: str
+    id: str
+    token: str
+    attempts: int
+
+
 def _entry(text: bytes) -> Entry | None:
     if not text:
         return None
     stored = orjson.loads(text)
     if stored["v"] != 1:
         raise SetupError(f"a ledger entry has version {stored['v']}; upgrade toolfleet")
+    if "s" in (steps := stored.get("z", {})):  # as `parse_call` in the Lua
+        stored |= {"s": steps["s"], "l": steps.get("l")}
     return Entry(
         state=stored["s"],
         tool=stored["tool"],
@@ -80,84 +89,88 @@ def _entry(text: bytes) -> Entry | None:
         outcome=stored.get("o"),
         decision=Decision.from_stored(stored.get("a")),
         parked_until=int(stored["p"]["ends"]) if stored["s"] == "parked" else None,
+        rebuilt=stored.get("w", False),
+        steps=steps.get("n", 0),
+        waits_until=int(steps["ends"]) if stored["s"] == "waiting" else None,
+        waits_for_completion=stored["s"] == "waiting" and "k" in steps,
         **{name: stored.get(name) for name in ("why", "tenant", "id", "by", "note")},
     )
-
-
-async def confirmed(store: Store, operations: Iterable[asyncio.Future[Any]]) -> list[Any]:
-    """The results of a batch. An operator is told of an outage, where a worker would wait it out."""
-    results = await asyncio.gather(*operations, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise SetupError(f"Redis at {store.address} did not confirm an operation ({result}); it is safe to repeat")
-    return results
 
 
 class Operators:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def _key(self, tenant: str, id: str) -> str:
-        return self._store.key("call", call_key(tenant, id))
-
     async def _one(self, key: str, *operation: object) -> Any:
-        return (await confirmed(self._store, [self._store.apply(key, *operation)]))[0]
+        return await confirmed_one(self._store, key, *operation)
 
     async def inspect(self, tenant: str, id: str) -> tuple[Entry | None, int]:
         """The entry, and Redis' time."""
-        text, now = await self._one(self._key(tenant, id), "inspect")
+        text, now = await self._one(self._store.entry_key(tenant, id), "inspect")
         return _entry(text), now
 
+    async def require_repaired(self, tenant: str, id: str) -> None:
+        """Raises SetupError during a repair, when this call's entry may be missing or out of date."""
+        if await self._one(self._store.entry_key(tenant, id), "awaits_repair"):
+            raise SetupError(REPAIRING)
+
     async def survey(self, calls: Sequence[tuple[str, str]], *, keep: bool) -> list[Survey]:
-        results = await confirmed(self._store, (self._store.apply(self._key(*call), "survey", keep) for call in calls))
+        results = await confirmed(
+            self._store, (self._store.apply(self._store.entry_key(*call), "survey", keep) for call in calls)
+        )
         return [Survey(_entry(text), *times) for text, *times in results]
 
-    async def unknown(self, tenant: str | None) -> list[Entry]:
-        """The calls whose outcome is unknown, oldest first."""
-        store, found = self._store, []
+    async def entries(self, calls: Sequence[tuple[str, str]]) -> list[Entry | None]:
+        results = await confirmed(
+            self._store, (self._store.apply(self._store.entry_key(*call), "inspect") for call in calls)
+        )
+        return [_entry(text) for text, _ in results]
+
+    async def unknown_entries(self) -> AsyncGenerator[list[Entry]]:
+        """The calls whose outcome is unknown, in batches and in no order."""
+        store = self._store
         for shard in store.shards:  # one at a time, so that workers' claims get in between
             keys = await self._one(f"{shard}marker", "list_unknown", 0, -1)
-            for text, _ in await confirmed(store, (store.apply(key.decode(), "inspect") for key in keys)):
-                if (entry := _entry(text)) and entry.state == "unknown" and tenant in (None, entry.tenant):
-                    found.append(entry)
-        return sorted(found, key=lambda entry: entry.changed_at)
+            for start in range(0, len(keys), _CALLS_AT_ONCE):
+                asks = (store.apply(key.decode(), "inspect") for key in keys[start : start + _CALLS_AT_ONCE])
+                entries = (_entry(text) for text, _ in await confirmed(store, asks))
+                yield [entry for entry in entries if entry and entry.state == "unknown"]
+
+    async def turns_to_resolve(self, doubts: Sequence[Doubt], *, applied: bool) -> list[str]:
+        """For each call: `recorded` to go ahead, `wait` if somebody is resolving it the other way, or `stale`."""
+        verdict = "applied" if applied else "not applied"
+        asks = (self._store.apply(self._store.entry_key(*x[:2]), "turn_to_resolve", *x[2:], verdict) for x in doubts)
+        return [turn.decode() for turn in await confirmed(self._store, asks)]
 
     async def resolve(self, tenant: str, id: str, token: str, outcome: bytes | None, by: str, note: str | None) -> bool:
-        """Settle the attempt that `token` names: with an outcome as applied. False if the call has moved on."""
-        body = outcome.decode() if outcome else False
-        verdict = await self._one(self._key(tenant, id), "resolve", token, body, by, note or False)
-        return bool(verdict[0] == b"recorded")
+        """Settle the attempt that `token` names. No `outcome` means not applied. False if the call has moved on."""
+        return (await self.resolve_all([Doubt(tenant, id, token, 0)], outcome, by, note))[0]
 
-    async def parking(self, tenant: str, id: str) -> Parking | None:
-        found = await self._one(self._key(tenant, id), "inspect_parked")
-        return Parking(*found) if found else None
+    async def resolve_all(
+        self, doubts: Sequence[Doubt], outcome: bytes | None, by: str, note: str | None
+    ) -> list[bool]:
+        said = outcome.decode() if outcome else False, by, note or False
+        asks = (self._store.apply(self._store.entry_key(x.tenant, x.id), "resolve", x.token, *said) for x in doubts)
+        return [verdict[0] == b"recorded" for verdict in await confirmed(self._store, asks)]
 
-    async def parkings(
-        self, tenants: Collection[str] | None, offset: int, limit: int | None
-    ) -> tuple[list[Parking], int]:
-        """A page of the calls that can be decided, oldest first, and the number of them all."""
-        store, end = self._store, None if limit is None else offset + limit
-        total, oldest, page = 0, [], list[Parking]()
-        wanted = tenants is not None and list(tenants)
+    async def keep_told(self, requests: Sequence[tuple[Doubt, Request, str]]) -> list[int]:
+        """Make sure that these requests, given with their fingerprints, can never start an attempt.
+
+        Returns Redis' time for each, or 0 if its call has moved on.
+        """
+        members = ((x, member_of(fingerprint, one.request_id or one.id)) for x, one, fingerprint in requests)
+        asks = (self._store.apply(self._store.entry_key(*x[:2]), "keep_told", *x[2:], member) for x, member in members)
+        return await confirmed(self._store, asks)
+
+    async def waiting_requests(self) -> AsyncIterator[bytes]:
+        """A request of each call that will resume from the ledger. Empty for one that this release cannot read."""
+        store = self._store
         for shard in store.shards:  # one at a time, so that workers' claims get in between
-            count, found = await self._one(f"{shard}marker", "list_parked", wanted, end is not None and end)
-            total += count
-            oldest += found
-        keys = [key.decode() for _, key in sorted(oldest)[offset:end]]
-        for start in range(0, len(keys), _ASKS_AT_ONCE):
-            asks = (store.apply(key, "inspect_parked") for key in keys[start : start + _ASKS_AT_ONCE])
-            page += [Parking(*found) for found in await confirmed(store, asks) if found]
-        return page, total
-
-    async def take_turn(self, tenant: str, id: str, token: str, decider: str) -> str:
-        """`recorded` if it is this decider's turn, `wait` if it is another's, `stale` if the parking is over."""
-        return str((await self._one(self._key(tenant, id), "take_turn", token, decider))[0].decode())
-
-    async def decide(self, tenant: str, id: str, token: str, decider: str, decision: Decision, denial: bytes) -> bool:
-        """Settle the parking that `token` names. False if the call has moved on, or the level is too low."""
-        said = decision.level, decision.by, decision.note or False, denial.decode()
-        verdict = await self._one(self._key(tenant, id), "decide", token, decider, *said)
-        return bool(verdict[0] == b"recorded")
+            keys = sorted(set(await self._one(f"{shard}marker", "list_waiting")))
+            for start in range(0, len(keys), _ASKS_AT_ONCE):
+                asks = (store.apply(key.decode(), "waiting_request") for key in keys[start : start + _ASKS_AT_ONCE])
+                for stored in map(orjson.loads, filter(None, await confirmed(store, asks))):
+                    yield stored["value"].encode() if stored.get("v") == 1 else b""
 
     async def reinstate(self, request: Request, fingerprint: str, seen: Entry | None) -> bool:
         """Put a forgotten call back as unknown, with an empty token. False if its entry is no longer `seen`."""

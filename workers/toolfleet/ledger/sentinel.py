@@ -18,7 +18,7 @@ class Sentinels:
         self._servers = deque(Server(settings, split_address(one), sentinel=True) for one in addresses.split(","))
 
     async def primary(self, *, explain: bool = False) -> Address | None:
-        """None if no Sentinel says. With `explain`, that is a SetupError."""
+        """None if no Sentinel names one. With `explain`, it raises a SetupError that says why."""
         failures: list[tuple[Server, Exception | None]] = []
         for _ in range(len(self._servers)):
             server = self._servers[0]  # the same one while it answers, since they differ during a failover
@@ -35,7 +35,7 @@ class Sentinels:
         if not explain:
             return None
         causes = [await self._cause(*failure) for failure in failures]
-        raise min(causes, key=lambda cause: str(cause).startswith("cannot reach"))  # one that answered says more
+        raise min(causes, key=lambda cause: str(cause).startswith("cannot reach"))  # prefer one that was reached
 
     async def _cause(self, server: Server, error: Exception | None) -> SetupError:
         if error:

@@ -1,6 +1,8 @@
 """One Redis server: the connection to it, and the wording of its refusals."""
 
 import asyncio
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
@@ -8,19 +10,35 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import hiredis
+import structlog
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from redis.exceptions import (
+    AuthenticationError,
+    ClusterCrossSlotError,
+    NoPermissionError,
+    NoScriptError,
+    RedisError,
+    ResponseError,
+)
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from toolfleet import tls
 from toolfleet.errors import SetupError
+from toolfleet.ledger.replicas import Replicas
 from toolfleet.settings import Settings, named
 
+log = structlog.get_logger()
+
 Address = tuple[str, int]
+Command = tuple[object, ...]
+ScriptCall = tuple[list[str], tuple[object, ...]]
+"""A script call's keys and arguments."""
 
 TIMEOUT_SECONDS = 3
-FAILURES = (RedisError, OSError, TimeoutError, RuntimeError)  # the last is uvloop's word for a closed connection
+_WAIT_MS = 250  # short, since all other operations queue behind a WAIT
+FAILURES = (RedisError, OSError, TimeoutError, RuntimeError)  # uvloop raises the last on a closed connection
 SCRIPT = "\n".join(
     part.read_text() for part in sorted(files(__package__).joinpath("lua").iterdir(), key=lambda part: part.name)
 )
@@ -31,12 +49,18 @@ def cause_of(error: BaseException) -> str:
     return str(error) or "no answer in time"
 
 
+def spans_slots(error: BaseException) -> bool:
+    """Whether a command was refused, before it ran, because its keys are in several slots."""
+    return isinstance(error, ClusterCrossSlotError) or "CROSSSLOT" in str(error)
+
+
 class Server:
-    """The one that the URL names or, with the URL's scheme and credentials, the one at `address`."""
+    """The server that the Redis URL names. With `address`, the one there, using the URL's scheme and credentials."""
 
     def __init__(self, settings: Settings, address: Address | None = None, *, sentinel: bool = False) -> None:
         self._settings = settings
         self._sentinel = sentinel
+        self.replicas = Replicas(settings.replica_wait_seconds)
         url, parts = settings.redis, urlsplit(settings.redis)
         user, at, self.name = parts.netloc.rpartition("@")
         self.name = self.name or parts.path
@@ -56,16 +80,51 @@ class Server:
     async def command(self, *words: object) -> Any:
         return await self.redis.execute_command(*words)  # type: ignore[no-untyped-call]
 
-    async def packed_command(self, *words: object) -> Any:
-        """For the batches: redis-py's own packing, a word at a time in Python, costs more than the script."""
-        pool = self.redis.connection_pool
-        connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+    async def pipeline(self, commands: Sequence[Command], seconds: float = TIMEOUT_SECONDS) -> list[Any]:
+        """Send commands together on one connection. Returns each one's reply, or the error that it got instead."""
+        pool, replies = self.redis.connection_pool, list[Any]()
+        # redis-py's own packing, a word at a time in Python, costs more than the script.
+        packed = [hiredis.pack_command(words) for words in commands]  # type: ignore[arg-type]  # its stub is too narrow
+        connection = None
         try:
-            packed = hiredis.pack_command(words)  # type: ignore[arg-type]  # its stub allows only one word
-            await connection.send_packed_command([packed], check_health=False)
-            return await connection.read_response()  # interrupted, it disconnects, so no answer is left over
+            async with asyncio.timeout(seconds):
+                connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+                await connection.send_packed_command(packed, check_health=False)
+                for _ in commands:
+                    try:
+                        # Interrupted, it disconnects, so no answer is left over.
+                        replies.append(await connection.read_response())
+                    except ResponseError as refusal:
+                        replies.append(refusal)
+        except FAILURES as error:
+            replies += [error] * (len(commands) - len(replies))
         finally:
-            await pool.release(connection)
+            if connection:
+                await pool.release(connection)
+        return replies
+
+    async def write(self, commands: Sequence[Command], *, replicated: bool) -> list[Any]:
+        """As `pipeline`. With `replicated`, `replicas` then says whether they have acknowledged these commands."""
+        if not (replicated and (count := self.replicas.to_ask_for(time.monotonic()))):
+            return await self.pipeline(commands)
+        # WAIT covers only the writes of its own connection, and does not block inside a script.
+        *replies, acknowledged = await self.pipeline([*commands, ("WAIT", count, _WAIT_MS)])
+        if isinstance(acknowledged, NoPermissionError) or str(acknowledged).lower().startswith("unknown command"):
+            log.warning("Redis refuses WAIT, so claims do not wait for replicas", cause=str(acknowledged))
+            self.replicas.cannot_wait()
+        else:
+            self.replicas.note_acknowledged(acknowledged if isinstance(acknowledged, int) else 0, time.monotonic())
+        return replies
+
+    async def run_scripts(self, calls: Sequence[ScriptCall], *, replicated: bool) -> list[Any]:
+        """Each call's results, or its error. After a lost script or a dropped connection, it tries once more."""
+        commands = [("EVALSHA", SCRIPT_SHA, len(keys), *keys, *rest) for keys, rest in calls]
+        replies = await self.write(commands, replicated=replicated)
+        if again := [n for n, reply in enumerate(replies) if isinstance(reply, NoScriptError | RedisConnectionError)]:
+            commands = [("EVAL", SCRIPT, len(keys), *keys, *rest) for keys, rest in (calls[n] for n in again)]
+            for place, reply in zip(again, await self.write(commands, replicated=replicated), strict=True):
+                replies[place] = reply
+        return replies
 
     async def prepare(self) -> None:
         try:

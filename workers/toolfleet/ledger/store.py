@@ -1,24 +1,24 @@
-"""The connection to Redis: all the operations of a tick travel as one script call, or on a Cluster one a shard."""
+"""The connection to Redis: all the operations of a tick travel as one script call, or one for each shard."""
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from typing import Any, Self
 
 import orjson
 import structlog
-from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import NoScriptError
 
 from toolfleet import tls
+from toolfleet.background import Background
 from toolfleet.ledger.batch import OperationBatch, failed
-from toolfleet.ledger.cluster import Cluster, ScriptCall
-from toolfleet.ledger.failures import LedgerError, UnreadableEntry
+from toolfleet.ledger.cluster import Cluster
+from toolfleet.ledger.failures import LedgerError, NotYet, UnreadableEntry
+from toolfleet.ledger.replicas import Replicas
 from toolfleet.ledger.sentinel import Sentinels
-from toolfleet.ledger.server import FAILURES, SCRIPT, SCRIPT_SHA, TIMEOUT_SECONDS, Server, cause_of
+from toolfleet.ledger.server import FAILURES, ScriptCall, Server, cause_of, spans_slots
 from toolfleet.settings import Settings
+from toolfleet_contracts.identity import call_key
 
 log = structlog.get_logger()
 
@@ -34,15 +34,19 @@ class Store:
         self._flusher: asyncio.Task[None] | None = None
         self.shards = [f"{settings.namespace}:{{{settings.namespace}{shard}}}:" for shard in range(SHARDS)]
         self._logged: dict[str, None] = {}
-        self._fault: Exception | None = None
-        self._broken = asyncio.Event()
+        self._background = Background()
         self.unreadable = 0
         """How many operations have met an entry that cannot be read."""
         self.last_seen = 0
         self.last_seen_on: dict[str, int] = {}
         """By shard. A Cluster's nodes have their own clocks, and lose their own writes."""
+        self.last_server_on: dict[str, str] = {}
+        self.repairing: frozenset[str] = frozenset()
+        """The shards that were being repaired at the last heartbeat."""
+        self._replicas_behind = False
         self.up = asyncio.Event()
         self._cluster: Cluster | None = None
+        self._proxied = False
         if tls.is_on(settings, "redis"):
             tls.context(settings, "redis")  # redis-py would report a bad file as a failure to connect
         self._server = Server(settings)
@@ -54,6 +58,23 @@ class Store:
     def _primaries(self) -> list[Server]:
         return self._cluster.primaries if self._cluster else [self._server]
 
+    def replicas_of(self, shard: str) -> Replicas:
+        return (self._cluster.owner(shard) if self._cluster else self._server).replicas
+
+    @property
+    def replicas_waited_for(self) -> int:
+        return min(server.replicas.wanted for server in self._asked(self._server))
+
+    @property
+    def replicas_missing(self) -> int:
+        return sum(server.replicas.missing for server in self._asked(self._server))
+
+    def takes_claims(self, key: str) -> bool:
+        """Whether a claim is worth trying. Calls wait for this without asking Redis."""
+        if self._replicas_behind or not self.up.is_set():
+            return False
+        return not self.repairing or shard_of(key) not in self.repairing
+
     async def __aenter__(self) -> Self:
         self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
@@ -62,7 +83,7 @@ class Store:
                 sentinels = Sentinels(self._settings, self._settings.redis_sentinels)
                 stack.push_async_callback(sentinels.close)
                 self._server = Server(self._settings, await sentinels.primary(explain=True))
-                stack.push_async_callback(_end, self.loop.create_task(self._follow(sentinels)))
+                stack.push_async_callback(_end, self._background.start(self._follow(sentinels)))
             await self._server.prepare()
             if (await self._server.info()).get("cluster_enabled"):
                 self._cluster = Cluster(self._settings, self._server, self.shards)
@@ -78,34 +99,29 @@ class Store:
         await self._stack.aclose()
 
     async def _follow(self, sentinels: Sentinels) -> None:
-        """Ask all the time, not only after a failure: a deposed primary goes on taking writes that it will drop."""
-        with self._noting_faults():
-            while True:
-                await asyncio.sleep(_FOLLOW_SECONDS)
-                if (address := await sentinels.primary()) and address != self._server.address:
-                    deposed, self._server = self._server, Server(self._settings, address)
-                    log.warning("Redis has a new primary", redis=self.address)
-                    await deposed.close()
-
-    @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._fault = error
-            self._broken.set()
+        """Ask all the time, not only after a failure: a replaced primary goes on taking writes, which are lost."""
+        while True:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            if (address := await sentinels.primary()) and address != self._server.address:
+                deposed, self._server = self._server, Server(self._settings, address)
+                log.warning("Redis has a new primary", redis=self.address)
+                await deposed.close()
 
     async def watch(self) -> None:
-        """Raises what a task of the store's did not expect."""
-        await self._broken.wait()
-        raise RuntimeError("the connection to the ledger has failed") from self._fault
+        """Raises the first unexpected exception in the store's tasks, and never returns."""
+        await self._background.watch()
 
     def key(self, kind: str, digest: str) -> str:
         return f"{self.shards[int(digest[:2], 16) % SHARDS]}{kind}:{digest}"
 
-    def apply(self, key: str, *operation: object) -> asyncio.Future[Any]:
+    def entry_key(self, tenant: str, id: str) -> str:
+        """The key of a call's entry."""
+        return self.key("call", call_key(tenant, id))
+
+    def apply(self, key: str, *operation: object, replicated: bool = False) -> asyncio.Future[Any]:
         """Queue one operation of the script. Its future raises a LedgerError if Redis does not confirm it."""
         batch, place = self.queue(key, operation)
+        batch.needs_replicas |= replicated
         result = batch.futures[place] = self.loop.create_future()
         return result
 
@@ -133,14 +149,24 @@ class Store:
             self._flusher = None
 
     async def _send(self, batch: OperationBatch) -> None:
-        cause = "toolfleet failed while talking to Redis"
-        with self._noting_faults():
-            try:
-                return batch.settle(await self._run(batch.keys, batch.operations))
-            except FAILURES as error:
-                self.note_down(cause := cause_of(error))
+        try:
+            server = self._server  # a failover may replace it before it answers
+            results = await self._run(batch.keys, batch.operations, batch.needs_replicas)
+            if batch.needs_replicas:
+                self._replicas_behind = any(one.replicas.short_since for one in self._asked(server))
+                batch.replicated = not self._replicas_behind
+            batch.settle(results)
+            return
+        except FAILURES as error:
+            self.note_down(cause := cause_of(error))
+        except Exception as error:
+            cause = "toolfleet failed while talking to Redis"
+            self._background.fail(error)
         batch.settle(failed(cause, len(batch.keys)))
-        return self._fail_queued(cause)
+        self._fail_queued(cause)
+
+    def _asked(self, server: Server) -> list[Server]:
+        return self._cluster.owners if self._cluster else [server]
 
     def _fail_queued(self, cause: str) -> None:
         """What is queued behind a failed operation must not overtake it."""
@@ -148,30 +174,35 @@ class Store:
             batch = self._queue.popleft()
             batch.settle(failed(cause, len(batch.keys)))
 
-    async def _run(self, keys: list[str], operations: list[bytes]) -> list[Any]:
+    async def _run(self, keys: list[str], operations: list[bytes], replicated: bool) -> list[Any]:
         lease, retention = int(self._settings.lease_seconds * 1000), int(self._settings.retention_seconds * 1000)
-        if self._cluster:
-            return await self._run_on_cluster(self._cluster, keys, operations, (lease, retention))
-        arguments = (len(keys), *keys, b"[%b]" % b",".join(operations), lease, retention, self.last_seen)
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            try:
-                results: list[Any] = await self._server.packed_command("EVALSHA", SCRIPT_SHA, *arguments)
-            except (NoScriptError, RedisConnectionError):  # one dropped connection is no outage
-                results = await self._server.packed_command("EVAL", SCRIPT, *arguments)
-        return results
+        if not (self._cluster or self._proxied):
+            call = keys, (b"[%b]" % b",".join(operations), lease, retention, self.last_seen, self._settings.pool)
+            (outcome,) = await self._server.run_scripts([call], replicated=replicated)
+            if isinstance(outcome, list):
+                return outcome
+            if not spans_slots(outcome):
+                raise outcome
+            self._proxied = True  # it looks like one server, and has a cluster behind it
+            log.debug("Redis refuses a script over several slots; sending one for each shard", redis=self.address)
+        return await self._run_by_shard(keys, operations, (lease, retention), replicated)
 
-    async def _run_on_cluster(
-        self, cluster: Cluster, keys: list[str], operations: list[bytes], times: tuple[int, int]
+    async def _run_by_shard(
+        self, keys: list[str], operations: list[bytes], times: tuple[int, int], replicated: bool
     ) -> list[Any]:
         places: dict[str, list[int]] = {}
         for place, key in enumerate(keys):
-            places.setdefault(_shard_of(key), []).append(place)
+            places.setdefault(shard_of(key), []).append(place)
         calls: dict[str, ScriptCall] = {}
         for shard, own in places.items():
             batch = b"[%b]" % b",".join(operations[place] for place in own)
-            calls[shard] = [keys[place] for place in own], (batch, *times, self.last_seen_on.get(shard, 0))
+            calls[shard] = (
+                [keys[place] for place in own],
+                (batch, *times, self.last_seen_on.get(shard, 0), self._settings.pool),
+            )
         results: list[Any] = [None] * len(keys)
-        for shard, outcome in (await cluster.run(calls)).items():
+        run = self._cluster.run if self._cluster else self._run_on_proxy
+        for shard, outcome in (await run(calls, replicated=replicated)).items():
             if isinstance(outcome, str):
                 self.note_down(outcome)
                 self._fail_queued(outcome)
@@ -180,8 +211,12 @@ class Store:
                 results[place] = result
         return results
 
+    async def _run_on_proxy(self, calls: dict[str, ScriptCall], *, replicated: bool) -> dict[str, list[Any] | str]:
+        outcomes = zip(calls, await self._server.run_scripts(list(calls.values()), replicated=replicated), strict=True)
+        return {shard: got if isinstance(got, list) else cause_of(got) for shard, got in outcomes}
+
     async def info(self) -> dict[str, Any]:
-        """What INFO says, or nothing where it is not allowed. Of several primaries, the worst eviction and AOF."""
+        """What INFO says, or nothing where it is not allowed. In a Cluster, the least safe eviction and AOF."""
         infos = await asyncio.gather(*(server.info() for server in self._primaries()))
         merged = {name: value for info in infos for name, value in info.items()}
         for name, safe in (("maxmemory_policy", "noeviction"), ("aof_enabled", 1)):
@@ -191,7 +226,7 @@ class Store:
 
     async def reconnect(self) -> None:
         """Drop idle connections: after a failover they may lead to a server that is now a replica."""
-        if not self._cluster:  # whose replicas answer MOVED
+        if not self._cluster:  # in a Cluster a replica answers MOVED, which is followed
             await self._server.drop_idle()
 
     def note_down(self, cause: str) -> None:
@@ -203,7 +238,9 @@ class Store:
         """Count and log an operation that failed while others succeed. Each cause is logged once."""
         unreadable, cause = isinstance(error, UnreadableEntry), str(error)
         self.unreadable += unreadable
-        if not self.up.is_set() or cause in self._logged:
+        if "READONLY" in cause:  # the primary has become a replica, so all operations fail
+            self.note_down(cause)
+        if not self.up.is_set() or cause in self._logged or isinstance(error, NotYet):
             return
         self._logged = dict.fromkeys([*self._logged, cause][-_CAUSES_REMEMBERED:])
         if unreadable:
@@ -232,7 +269,7 @@ async def results_of(operations: list[asyncio.Future[Any]]) -> list[Any]:
     return [operation.exception() or operation.result() for operation in operations]
 
 
-def _shard_of(key: str) -> str:
+def shard_of(key: str) -> str:
     return key[: key.index("}") + 2]
 
 

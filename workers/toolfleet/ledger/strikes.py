@@ -5,7 +5,7 @@ from toolfleet_contracts.identity import digest
 
 
 class Strikes:
-    """`step` names one step of one record."""
+    """`step` names one piece of the user's code, a hook or the handler, as run for one record."""
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -1,4 +1,4 @@
-"""One condition of a rule. It holds, does not hold, or cannot be told."""
+"""One condition of a rule. Its answer is yes, no or `Unsure`, as when the value that it tests is missing."""
 
 import operator
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ Answer = bool | Unsure
 @dataclass(frozen=True)
 class Condition:
     source: str
-    """As the file has it."""
+    """The condition as it is written in the policy file."""
     root: str
     path: tuple[str, ...]
     test: str
@@ -34,6 +34,7 @@ class Condition:
     """All text, all Decimals or all booleans."""
     negated: bool = False
     quantifier: str | None = None
+    """`any` or `all`, for a path that goes through a list."""
 
     @property
     def place(self) -> str:
@@ -41,19 +42,19 @@ class Condition:
 
     def answer(self, facts: Facts) -> Answer:
         value = getattr(facts, self.root)
-        answers = {self.of(item) for item in _reach(value, self.path, spread=self.test != "missing")}
+        answers = {self.of(item) for item in _values_at(value, self.path, spread=self.test != "missing")}
         if self.quantifier is not None:
             decisive = self.quantifier == "any"
-            return decisive if decisive in answers else _doubt(answers) or not decisive
+            return decisive if decisive in answers else _any_unsure(answers) or not decisive
         if len(answers) == 1:
             return answers.pop()
-        return _doubt(answers) or Unsure("is a list whose items differ" if answers else "is an empty list")
+        return _any_unsure(answers) or Unsure("is a list whose items differ" if answers else "is an empty list")
 
     def of(self, value: Any) -> Answer:
-        answer = self._plainly(value)
+        answer = self._before_negation(value)
         return answer if isinstance(answer, Unsure) else answer != self.negated
 
-    def _plainly(self, value: Any) -> Answer:
+    def _before_negation(self, value: Any) -> Answer:
         if self.test == "missing":
             return value is None
         if value is None:
@@ -77,19 +78,19 @@ class Condition:
         return Texts(self.values, globs=self.test == "matches")
 
 
-def _doubt(answers: Iterable[Answer]) -> Unsure | None:
+def _any_unsure(answers: Iterable[Answer]) -> Unsure | None:
     return min((answer for answer in answers if isinstance(answer, Unsure)), key=lambda a: a.why, default=None)
 
 
-def _reach(value: Any, path: tuple[str, ...], spread: bool) -> Iterator[Any]:
+def _values_at(value: Any, path: tuple[str, ...], spread: bool) -> Iterator[Any]:
     """The values at a path, which goes through each item of a list. None stands for one that is not there."""
     if isinstance(value, list) and (path or spread):
         for item in value:
-            yield from _reach(item, path, spread)
+            yield from _values_at(item, path, spread)
     elif not path:
         yield value
     elif isinstance(value, dict):
-        yield from _reach(value.get(path[0]), path[1:], spread)
+        yield from _values_at(value.get(path[0]), path[1:], spread)
     else:
         yield None
 

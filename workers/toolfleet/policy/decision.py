@@ -17,11 +17,11 @@ class Verdict:
 
     def __post_init__(self) -> None:
         if self.action not in ACTIONS:
-            raise ValueError(f"a verdict's action is one of {', '.join(ACTIONS)}")
+            raise ValueError(f"a verdict's action must be one of {', '.join(ACTIONS)}")
         if not isinstance(self.reason, str | None):
-            raise TypeError("a verdict's reason is text")
+            raise TypeError("a verdict's reason must be text")
         if self.reason:
-            self.reason.encode()  # half a surrogate pair fails here, and not when the reply is written
+            self.reason.encode()  # invalid Unicode must fail here, and not later when the reply is written
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

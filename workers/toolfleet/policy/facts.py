@@ -56,9 +56,9 @@ def _is_flat(value: dict[Any, Any]) -> bool:
 
 
 def _plain(value: Any, sent: Any = None) -> Any:
-    """A copy in JSON values and Decimals. Pydantic's own dump would obey serializers, which hide and round."""
+    """A copy in JSON values and Decimals. Pydantic's dump would run serializers, which may hide or round values."""
     if type(value) is dict and _is_flat(value) and (type(sent) is not dict or sent.keys() <= value.keys()):
-        return value.copy()  # as most arguments are
+        return value.copy()  # the common case
     if isinstance(value, Enum):
         return _plain(value.value)
     if value is None or isinstance(value, str | int | float | Decimal):

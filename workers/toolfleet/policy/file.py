@@ -1,8 +1,6 @@
-"""The policy file."""
+"""Parses the policy file into rules and quotas."""
 
 import json
-import re
-import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +12,8 @@ from toolfleet.policy.conditions import Condition
 from toolfleet.policy.decision import ACTIONS, Verdict
 from toolfleet.policy.quotas import Quota
 from toolfleet.policy.rules import Rule
-from toolfleet.policy.syntax import PolicyError, parse_condition, suggest, typography
+from toolfleet.policy.syntax import PolicyError, parse_condition, suggest
+from toolfleet.policy.tomlfile import NotToml, read_toml
 from toolfleet_contracts import Effect
 
 EVERY_TENANT = "*"
@@ -29,7 +28,7 @@ class Policy:
     every_tenant: Quota = field(default_factory=Quota)
 
     def quota(self, tenant: str) -> Quota:
-        """What is set for the tenant, over what is set for every tenant."""
+        """The tenant's quota. What it does not set comes from the quota for every tenant."""
         return self.tenants.get(tenant, self.every_tenant)
 
 
@@ -48,21 +47,12 @@ def parse_policy(data: bytes) -> Policy:
 
 def _toml(data: bytes) -> dict[str, Any]:
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise PolicyError("it is not UTF-8; save it as UTF-8") from None
-    if not text.strip():  # more likely a failed write than a wish to drop every rule
+        document = read_toml(data)
+    except NotToml as error:
+        raise PolicyError(str(error)) from None
+    if not document and b"#" not in data:  # more likely a failed write than a wish to drop every rule
         raise PolicyError("it is empty; for a policy with no rules, write a # comment in it")
-    if "\0" in text:
-        raise PolicyError("it holds zero bytes, as UTF-16 does; save it as UTF-8")
-    if re.search("\r(?!\n)", text):
-        raise PolicyError("a line ends in a carriage return alone; save it with LF or CRLF line endings")
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        at = re.search(r"at line (\d+)", str(error))
-        fix = typography(text.split("\n")[int(at[1]) - 1]) if at else None
-        raise PolicyError(f"it is not valid TOML: {error}" + (f"; {fix}" if fix else "")) from None
+    return document
 
 
 @contextmanager
@@ -129,7 +119,7 @@ def _selector(key: str, value: Any) -> Condition:
 def _texts(key: str, value: Any) -> list[str]:
     texts = value if isinstance(value, list) else [value]
     if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
-        raise PolicyError(f"{key}: must be text in quotes, or a list of such, and not empty")
+        raise PolicyError(f"{key}: must be text in quotes, or a list of texts, and not empty")
     return texts
 
 

@@ -11,7 +11,7 @@ class Quota(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
     weight: float = Field(1, gt=0)
-    """Its share of a worker's slots while others wait too."""
+    """The tenant's share of a worker's slots while others wait too."""
     rate: float | None = Field(None, gt=0)
     """Attempts a second, across the fleet."""
     concurrency: int | None = Field(None, ge=1)

@@ -11,17 +11,19 @@ from toolfleet.policy.syntax import suggest
 from toolfleet.tools import Toolbox
 
 
-def review(rules: Sequence[Rule], toolbox: Toolbox | None) -> list[str]:
+def review(rules: Sequence[Rule], toolbox: Toolbox | None, elsewhere: Sequence[str] = ()) -> list[str]:
+    """`elsewhere` names the tools of other pools, which may share the file."""
     warnings = []
     for position, rule in enumerate(rules):
         if first := next((earlier for earlier in rules[:position] if _covers(earlier, rule)), None):
             warnings.append(f"{rule.label} is never reached: {first.label} takes all its calls; move it above that")
         if toolbox is not None:
-            warnings += (f"{rule.label}: {problem}" for problem in _strangers(rule, toolbox))
+            warnings += (f"{rule.label}: {problem}" for problem in _unknown_names(rule, toolbox, elsewhere))
     return warnings
 
 
 def _covers(earlier: Rule, later: Rule) -> bool:
+    """Whether the earlier rule applies to every call that the later one does."""
     return all(
         (wide.root != "user" and not wide.path and wide.test == "matches" and "*" in wide.values and not wide.negated)
         or any(_implies(narrow, wide) for narrow in later.conditions)
@@ -49,8 +51,8 @@ def _includes_bound(narrow: Condition, wide: Condition) -> bool:
     return narrow.values == wide.values and wide.test.endswith("=")
 
 
-def _strangers(rule: Rule, toolbox: Toolbox) -> Iterator[str]:
-    names = toolbox.names()
+def _unknown_names(rule: Rule, toolbox: Toolbox, elsewhere: Sequence[str]) -> Iterator[str]:
+    names = [*toolbox.names(), *elsewhere]
     tools = toolbox.registry.tools()
     for condition in rule.conditions:
         if condition.root == "tool" and condition.test in ("matches", "in"):
@@ -58,13 +60,14 @@ def _strangers(rule: Rule, toolbox: Toolbox) -> Iterator[str]:
                 if not any(fnmatchcase(name, pattern) for name in names):
                     yield f"the app has no tool {pattern}; {suggest(pattern, names)}"
             tools = [tool for tool in tools if condition.of(tool.name) is not False]
+            elsewhere = [name for name in elsewhere if condition.of(name) is not False]
         elif condition.root == "effect" and tools:
             tools = [tool for tool in tools if condition.of(tool.effect)]
-            if not tools:
+            if not (tools or elsewhere):
                 yield f"none of its tools has {condition.source}; change or remove the effect"
     for condition in rule.conditions:
         if condition.root == "arguments":
-            lacking = {t.name: fix for t in tools if (fix := _lacks(t.input_schema, condition.path))}
+            lacking = {t.name: fix for t in tools if (fix := _fix_for_missing(t.input_schema, condition.path))}
             if lacking and len(lacking) == len(tools):
                 yield f"{', '.join(lacking)} has no {condition.place}; {next(iter(lacking.values()))}"
             elif lacking and not any(c.test == "missing" and c.path == condition.path for c in rule.conditions):
@@ -74,8 +77,8 @@ def _strangers(rule: Rule, toolbox: Toolbox) -> Iterator[str]:
                 )
 
 
-def _lacks(root: dict[str, Any], path: tuple[str, ...]) -> str | None:
-    """A fix, if the schema lists the properties along this path and the path leaves them."""
+def _fix_for_missing(root: dict[str, Any], path: tuple[str, ...]) -> str | None:
+    """Advice if the schema has no property at this path. None if it has one, or allows any name there."""
     schemas: list[Any] = [root]
     for step in path:
         shapes = list(_shapes(schemas, root, set()))

@@ -19,7 +19,7 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One line of an explanation."""
+    """One line of the explanation that `toolfleet policy check` prints."""
 
     source: str
     result: Literal["applies", "does not apply", "cannot tell", "not reached"]
@@ -30,7 +30,7 @@ class Step:
 def decide(rules: Sequence[Rule], facts: Facts, steps: list[Step] | None = None) -> Verdict:
     """The first rule that applies decides, unless an earlier one that might apply is stricter.
 
-    So the verdict is the strictest that any way of settling the doubts could give.
+    For example, if a blocking rule tests an argument that is missing, the call is blocked. `steps` gets an explanation.
     """
     possible: list[Verdict] = []
     for position, rule in enumerate(rules):

@@ -1,4 +1,4 @@
-"""Reading a condition such as `arguments.amount > 500`, and the words of the errors."""
+"""Parses a condition such as `arguments.amount > 500`."""
 
 import difflib
 import re
@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from toolfleet.policy.conditions import ORDER, Condition
+from toolfleet.policy.tomlfile import typography
 
 _ROOTS = ("arguments", "context", "tenant", "user", "tool")
 _STEP = r"""(?:[^\s."'<>=!\[\]*]+|"[^"]*"|'[^']*')"""
@@ -26,24 +27,13 @@ _COMPARISON = re.compile("|".join(name.replace(" ", r"\s+") for name in _COMPARI
 
 
 class PolicyError(ValueError):
-    """The text is no policy. The message is one line that names the place."""
+    """The policy is invalid. The message is one line that says where."""
 
 
 def suggest(word: str, known: Collection[str]) -> str:
     by_lower = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), by_lower, 1)
     return f"did you mean {by_lower[close[0]]}?" if close else f"use one of {', '.join(known)}"
-
-
-def typography(line: str) -> str | None:
-    """The fix for what a word processor or a web page did to a line."""
-    if line.lstrip().startswith("```"):
-        return "remove the Markdown fence"
-    if re.search("[\u2018-\u201f\xab\xbb]", line):
-        return "replace the curly quotes with straight ones"
-    if odd := re.search("[\xa0\u2000-\u200f\u202f\u3000\ufeff]", line):
-        return f"remove the invisible character U+{ord(odd[0]):04X}"
-    return None
 
 
 def parse_condition(source: str) -> Condition:
@@ -55,7 +45,11 @@ def parse_condition(source: str) -> Condition:
     if root not in _ROOTS:
         raise PolicyError(f"a condition cannot start with {root}; {suggest(root, _ROOTS)} (as in arguments.amount)")
     if bool(path) != (root in ("arguments", "context")):
-        raise PolicyError(f"{root} has no parts" if path else f"name a part of it, as in {root}.amount")
+        raise PolicyError(
+            f"{root} has no parts; remove the dot and what follows"
+            if path
+            else f"name a part of it, as in {root}.amount"
+        )
     if start[3].startswith(("[", ".")) or any(step.isdigit() for step in start[2].split(".")):
         raise PolicyError("a path has no positions; it goes through every item, as in any arguments.items.price > 5")
     comparison = _COMPARISON.match(start[3])

@@ -29,9 +29,12 @@ _open_redactors: WeakValueDictionary[int, Redactor] = WeakValueDictionary()
 
 
 def redact_with(request: Request, redactor: Redactor, *, everywhere: bool) -> None:
-    """Pass this call's lines through `redactor`. With `everywhere`, also lines of no call, for as long as it lives."""
+    """Pass this call's lines through `redactor`.
+
+    With `everywhere`, lines that belong to no call pass through it too, until the redactor is garbage-collected.
+    """
     _current_redactor.set(redactor)
-    _redactors_by_call[repr((request.tenant, request.id))] = redactor  # a subprocess's failure has no context
+    _redactors_by_call[repr((request.tenant, request.id))] = redactor  # for lines that name the call by fields
     if everywhere:
         _open_redactors[id(redactor)] = redactor
 
@@ -40,9 +43,8 @@ def _redact(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     redactors: list[Redactor]
     if own := _current_redactor.get():
         redactors = [own]
-    elif (
-        _redactors_by_call or _open_redactors
-    ) and current_request.get() is None:  # such as a thread that a handler started
+    elif (_redactors_by_call or _open_redactors) and current_request.get() is None:
+        # The line may still be a call's, as from a thread that its handler started.
         redactors = [redactor for ref in _open_redactors.valuerefs() if (redactor := ref())]
         if named := _redactors_by_call.get(repr((event.get("tenant"), event.get("id")))):
             redactors.append(named)

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 
@@ -22,6 +22,8 @@ class Count:
 
 
 class Tally:
+    """A counter with labels."""
+
     def __init__(self, name: str, meaning: str, labels: tuple[str, ...], registry: CollectorRegistry) -> None:
         self._about = name, meaning, labels
         self.counts: defaultdict[tuple[str, ...], Count] = defaultdict(Count)
@@ -39,7 +41,7 @@ class Tally:
 
 
 class Reading:
-    """A counter that another part keeps, and `read` gives."""
+    """A counter that is kept elsewhere. Its owner sets `read`, which is called at each scrape."""
 
     def __init__(self, name: str, meaning: str, registry: CollectorRegistry) -> None:
         self._about = name, meaning
@@ -50,13 +52,31 @@ class Reading:
         yield CounterMetricFamily(*self._about, value=self.read())
 
 
+class Levels:
+    """Labelled gauges that are kept elsewhere. Their owner sets `read`, which is called at each scrape."""
+
+    def __init__(self, name: str, meaning: str, labels: tuple[str, ...], registry: CollectorRegistry) -> None:
+        self._about = name, meaning, labels
+        self.read: Callable[[], Mapping[tuple[str, ...], int]] = dict
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        name, meaning, labels = self._about
+        family = GaugeMetricFamily(name, meaning, labels=labels)
+        for values, level in self.read().items():
+            family.add_metric(values, level)
+        yield family
+
+
 class Timings:
+    """A histogram of seconds, with labels."""
+
     def __init__(self, name: str, meaning: str, labels: tuple[str, ...], registry: CollectorRegistry) -> None:
         self._about = name, meaning, labels
         # A count for each bucket, one for the rest, and the sum.
         self._rows: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0] * (len(_SECONDS) + 2))
         if not labels:
-            self._rows[()][-1] = 0
+            self._rows[()][-1] = 0  # creates the row, so that the series exists before the first observation
         registry.register(self)
 
     def observe(self, seconds: float, *labels: str) -> None:

@@ -1,5 +1,6 @@
 """One trace from the caller, across Kafka, into the tool. OpenTelemetry is imported only when tracing is on."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -32,7 +33,7 @@ class Tracer:
 
     def export_by_default(self) -> None:
         """Unless the app has set up a provider of its own, send spans by OTLP as the OTEL_* variables say."""
-        if _has_provider():
+        if _has_provider() or not _wants_otlp():
             return
         try:
             from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -91,6 +92,26 @@ class Tracer:
 def for_caller(settings: Settings) -> Tracer | None:
     """A program that has set up a tracer provider is tracing, and its calls belong in its traces."""
     return Tracer(settings) if settings.tracing or _has_provider() else None
+
+
+def _wants_otlp() -> bool:
+    """OpenTelemetry's SDK leaves these variables to its launcher. A value that we cannot obey is refused."""
+
+    def read(name: str) -> str:
+        return os.environ.get(name, "").strip().lower()
+
+    if read("OTEL_SDK_DISABLED") == "true":
+        return False
+    exporters = {name.strip() for name in read("OTEL_TRACES_EXPORTER").split(",")} - {""}
+    if exporters == {"none"}:
+        return False
+    own = "or set a tracer provider of your own in the app"
+    if exporters - {"otlp", "otlp_proto_http"}:
+        raise UsageError(f"OTEL_TRACES_EXPORTER is {read('OTEL_TRACES_EXPORTER')!r}; use otlp or none, {own}")
+    name = next(filter(read, ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")), None)
+    if name and read(name) != "http/protobuf":
+        raise UsageError(f"{name} is {read(name)!r}; use http/protobuf, usually on port 4318, {own}")
+    return True
 
 
 def _has_provider() -> bool:

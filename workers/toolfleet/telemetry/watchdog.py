@@ -3,29 +3,27 @@
 import asyncio
 import gc
 import sys
-import sysconfig
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextvars import Context
-from pathlib import Path
 from typing import Any
 
 import structlog
 
+from toolfleet.telemetry.frames import is_app_file
 from toolfleet.telemetry.logs import current_request
 
 log = structlog.get_logger()
 
-_LIBRARIES = ("<", f"{Path(__file__).parents[1]}/", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _STACK_DEPTH = 12
 
 
 class LoopWatchdog:
-    """The loop beats, and a thread looks at it when the beats stop. Calls pay nothing.
+    """The loop sets a heartbeat, and a thread logs the loop's stack when that is overdue. It costs calls nothing.
 
-    `on_lag` is called on the loop at each beat, with how many seconds late the beat was.
+    `on_lag` is called on the loop at each heartbeat, with how many seconds late it was.
     """
 
     def __init__(self, on_lag: Callable[[float], None], *, stall_seconds: float = 0.5) -> None:
@@ -50,7 +48,7 @@ class LoopWatchdog:
             stop.set()
 
     def _watch(self, loop: asyncio.AbstractEventLoop, thread: int, stop: threading.Event) -> None:
-        reported = thawed = 0.0
+        reported = resumed = 0.0
         while True:
             slept, worked = time.monotonic(), time.process_time()
             if stop.wait(self._interval):
@@ -58,10 +56,10 @@ class LoopWatchdog:
             now, due = time.monotonic(), self._due
             # Waking late with no CPU used means that the whole process was suspended, which is no call's fault.
             if now - slept > self._stall and time.process_time() - worked < (now - slept) / 10:
-                thawed = now
-            if due != reported and now - max(due, thawed) >= self._stall:
+                resumed = now
+            if due != reported and now - max(due, resumed) >= self._stall:
                 culprit = _culprit(loop, thread)
-                if self._due == due:  # otherwise the loop has moved on, and we saw somebody else
+                if self._due == due:  # otherwise the loop has moved on, and the stack is other code's
                     reported = due
                     log.warning("the event loop is blocked", seconds=round(now - due, 2), **culprit)
 
@@ -77,7 +75,7 @@ def _culprit(loop: asyncio.AbstractEventLoop, thread: int) -> dict[str, Any]:
         if frame is outermost:
             break
     # The app's own line is the one to change, however deep in a library the wait is.
-    file, line, _ = next((place for place in places if not place[0].startswith(_LIBRARIES)), places[0])
+    file, line, _ = next((place for place in places if is_app_file(place[0])), places[0])
     frames = [f"{file}:{line} in {function}" for file, line, function in places[:_STACK_DEPTH]]
     # Task.get_context() needs Python 3.12.
     context = next((held for held in gc.get_referents(task) if isinstance(held, Context)), Context())

@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 from toolfleet.errors import UsageError
+from toolfleet.telemetry.frames import is_app_file
 from toolfleet.tools.toolbox import Toolbox
 
 
@@ -15,8 +16,7 @@ def load_app(app: str) -> Toolbox:
     if not attribute or not all(part.isidentifier() for part in module_name.split(".")) or module_name.endswith(".py"):
         guess = module_name.removesuffix(".py").strip("./").replace("/", ".") or "myapp"
         raise UsageError(f"APP must be module:attribute, such as {guess}:{attribute or 'tools'}")
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
+    folder = make_current_folder_importable()
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -33,13 +33,15 @@ def load_app(app: str) -> Toolbox:
     return toolbox
 
 
+def make_current_folder_importable() -> str:
+    """Returns the folder. An installed command, unlike `python -m`, does not look there by itself."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
+    return folder
+
+
 def describe_failure(error: BaseException) -> str:
     """An exception and the last line of the user's own code that it passed through."""
     text = " ".join(f"{type(error).__name__}: {error}".split())
-    ours = str(Path(__file__).parents[1])
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(("<", ours, sys.prefix, sys.base_prefix))
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_app_file(frame.filename)]
     return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text

@@ -13,7 +13,7 @@ from typing import Any
 from toolfleet.errors import SetupError
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.errors import DefinitionError, ToolError
-from toolfleet.tools.results.encoding import clean
+from toolfleet.tools.text import clean
 from toolfleet.tools.toolbox import Toolbox
 from toolfleet_contracts import jsontext
 
@@ -79,7 +79,7 @@ class _Sandbox:
         self._memory_mb = memory_mb
         self._output_bytes = output_kb * 1000
         # A semaphore belongs to one loop, and users' tests run one toolbox on many.
-        self._places = lru_cache(maxsize=1)(lambda _loop: asyncio.Semaphore(processes))
+        self._semaphore = lru_cache(maxsize=1)(lambda _loop: asyncio.Semaphore(processes))
 
     def describe(self) -> str:
         return (
@@ -95,7 +95,7 @@ class _Sandbox:
         code, has_result = _keeping_last_value(arguments["code"])
         printed = bytearray()
         ended: str | Exception
-        async with self._places(asyncio.get_running_loop()):
+        async with self._semaphore(asyncio.get_running_loop()):
             try:
                 ended = await self._execute(code, arguments.get("input"), printed)
             except (monty.MontyError, TimeoutError) as error:
@@ -136,7 +136,7 @@ class _Sandbox:
             asyncio.timeout(self._seconds) as clock,  # monty counts running and sleeping apart
         ):
             await session.feed_run(code, inputs={"input": given, _VALUE: None}, print_callback=collect)
-            # Encoded in there. Handed over as objects, a large value would hold up the loop, and a function or
+            # Encoded in the sandbox. Handed over as objects, a large value would hold up the loop, and a function or
             # a cycle would arrive as a string that looks like data.
             dump = f"json.dumps({_VALUE}, allow_nan=False, ensure_ascii=False, separators=(',', ':'))"
             try:

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define import schemas, signature
+from toolfleet.tools.define.credentials import Resolver, checked_name
 from toolfleet.tools.define.hooks import Hook, Lifespan
 from toolfleet.tools.define.origin import Origin, Schema
 from toolfleet.tools.define.ownership import current_owner, replaced
 from toolfleet.tools.define.registry import Registry
 from toolfleet.tools.define.tool import RESERVED_PREFIX, Options, Tool
 from toolfleet.tools.errors import DefinitionError
-from toolfleet_contracts.descriptor import CATALOG_TOOL
+from toolfleet_contracts.descriptor import BUILT_IN_TOOLS
 from toolfleet_contracts.strict import Provider
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -103,14 +104,23 @@ class Toolbox:
 
     def has(self, name: str) -> bool:
         """Whether any scope has a tool of this name, whatever its gate would say, or it is built in."""
-        return name in self.registry.index or name == CATALOG_TOOL
-
-    def find(self, name: str) -> Tool | None:
-        """The newest tool of this name, whatever its gate would say."""
-        return next(iter(self.registry.candidates(name)), None)
+        return name in self.registry.index or name in BUILT_IN_TOOLS
 
     def names(self) -> list[str]:
         return sorted(self.registry.index)
+
+    def credential(self, name: str) -> Callable[[F], F]:
+        """Register `resolver(ctx)`, which returns this credential as text or raises AuthRequired.
+
+        It serves this toolbox's tools, and those of included toolboxes that have no resolver of this name.
+        """
+        checked_name(name)
+
+        def register(resolver: F) -> F:
+            self.registry.contents.parts.append(Resolver.of(name, resolver))
+            return resolver
+
+        return register
 
     def on_startup(self, hook: F) -> F:
         """Call `hook()` before the first call is served, in the order of registration."""
@@ -162,7 +172,7 @@ class Toolbox:
         fields["output_schema"] = schemas.output_schema(
             options.get("output_schema"), signature.returned_model(function)
         )
-        tool = Tool(name=name, handler=parts.handler, validator=parts.validator, **fields)
+        tool = Tool(name=name, handler=parts.handler, validator=parts.validator, fixed=parts.fixed, **fields)
         required = "openai" in self.registry.providers
         tool.strict = schemas.strictness(tool.input_schema, options.get("strict"), required=required)
         if tool.provenance.owner not in replaced:

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from toolfleet.broker import Record
+from toolfleet.broker.record import RECONCILING, header
 from toolfleet.ledger.approvals import Decision
 from toolfleet.tools import ToolContext
 from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.reports import Position
+from toolfleet.tools.results.fault import Fault
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.runs import Run
 from toolfleet_contracts import Request
@@ -25,6 +28,35 @@ class Abandoned(Exception):
         self.may_have_applied = may_have_applied
 
 
+class SetAside(Abandoned):
+    """It is held, and this worker has no room for it. Its record goes to the overflow topic, or stays in the ledger."""
+
+
+class ScreenAgain(Abandoned):
+    """It has waited out a pause, during which the policy or the tool may have changed. It begins again, here."""
+
+
+@dataclass(slots=True)
+class Holding:
+    """How long a delivery has waited for the holds on its tool, and which it has passed."""
+
+    first_met: float = field(default_factory=time.time)
+    since: float = math.inf
+    """From when its wait counts towards the tool's `max_wait`."""
+    passed: dict[object, int] = field(default_factory=dict)
+    """The queues that have let it go, each with how often it had closed by then."""
+
+
+@dataclass(slots=True)
+class Spent:
+    """What a delivery's attempts came to, unless there was one and it succeeded."""
+
+    attempts: int = 0
+    running_ms: float = 0
+    fault: Fault | None = None
+    """Of the latest."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Delivery:
     """Only its own methods change it. What the steps learn about it is in the values that they return."""
@@ -34,9 +66,13 @@ class Delivery:
     suspect: bool = False
     """An earlier owner may have started it, so it may be what killed that worker."""
     resumed: bool = False
-    """It comes from the ledger, where it waited for a person, and not from a partition."""
+    """It comes from the ledger, where it waited, and not from a partition."""
     decision: Decision | None = None
     """The one that it was resumed with."""
+    under_way: bool = False
+    """It is resumed, and its call has finished a step."""
+    only_asks: bool = field(init=False)
+    """An operator sent it again to have the reconcile hook asked. It starts nothing, and is no new call or letter."""
     request_id: str = field(init=False)
     key: bytes = field(init=False)
     sent_at: int = field(init=False)
@@ -49,12 +85,17 @@ class Delivery:
     """No new attempt may start here."""
     evicted: bool = False
     """The drain is over, and its attempt was cut short."""
+    holding: Holding | None = None
+    spent: Spent | None = None
+    progress: Position | None = None
+    """What its handler last reported, without secrets."""
     _waiter: asyncio.Future[bool] | None = None
     _copy: "Delivery | None" = None
 
     def __post_init__(self) -> None:
         record, request = self.record, self.request
         self.request_id = request.request_id or request.id
+        self.only_asks = bool(record.headers) and header(record.headers, RECONCILING) is not None
         self.key = request.tenant.encode()
         self.sent_at = record.timestamp if record.timestamp >= 0 else int(time.time() * 1000)
 
@@ -104,8 +145,23 @@ class Delivery:
     def uses(self, tool: Tool | None) -> None:
         self.tool = tool
 
+    def keep(self) -> None:
+        """A read that waits is in the ledger from then on, as if its caller had asked for that."""
+        self.request.keep = True
+
+    def held(self) -> Holding:
+        self.holding = self.holding or Holding()
+        return self.holding
+
     def started(self, attempt: Run[Outcome]) -> None:
         self.attempt = attempt
+
+    def count_attempt(self, duration_ms: float, fault: Fault | None) -> None:
+        before = self.spent or Spent()
+        self.spent = Spent(before.attempts + 1, round(before.running_ms + duration_ms, 3), fault)
+
+    def reported(self, progress: Position) -> None:
+        self.progress = progress
 
     def cancel(self) -> None:
         self.cancelled = True

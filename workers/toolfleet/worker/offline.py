@@ -1,32 +1,28 @@
 """The worker's own `serve` with no servers: Kafka takes everything, no limit is in the way, and there is no ledger."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from toolfleet.broker import Headers, Record
-from toolfleet.broker.writer import Ack, Writer
-from toolfleet.ledger.calls import Response
-from toolfleet.ledger.limits import InTheWay, Limits, Permits
+from toolfleet.broker import Record
 from toolfleet.ledger.store import Store
 from toolfleet.policy.rules import Step
 from toolfleet.settings import Settings
-from toolfleet.tools import Toolbox
+from toolfleet.store.objects import Objects
+from toolfleet.tools import Toolbox, ToolError
 from toolfleet.tools.define.describing import describe
 from toolfleet.tools.define.hooks import Lifespan
-from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.app.listing import visible
 from toolfleet.worker.app.policy_file import PolicyFile
 from toolfleet.worker.call.claim import Claim
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.output.outbox import Outbox
+from toolfleet.worker.stand_ins import NoDeadLetters, NoKafka, NoLimits, NothingKept, NoWaiting, Unapproved, resolved
 from toolfleet.worker.values import Call
+from toolfleet.worker.waiting.completing import outcomes_of
 from toolfleet.worker.wiring import CallParts
-from toolfleet_contracts import Reply, Request, ToolDescriptor, jsontext
-
-T = TypeVar("T")
+from toolfleet_contracts import Reply, Request, ToolDescriptor
 
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
@@ -44,16 +40,33 @@ async def hooks_running(toolbox: Toolbox) -> AsyncIterator[None]:
         yield
 
 
-async def perform(request: Request, toolbox: Toolbox, settings: Settings, *, approved: bool) -> Reply:
-    def claim_for(call: Call) -> Claim:
-        return _Unapproved(call) if call.permission.needs and not approved else Claim(call)
+async def perform(
+    request: Request,
+    toolbox: Toolbox,
+    settings: Settings,
+    objects: Objects,
+    on_reply: Callable[[Reply], object],
+    *,
+    approved: bool,
+    completion: dict[str, Any] | None = None,
+    max_steps: int = 1,
+) -> None:
+    """`on_reply` is given each reply, final or not. `completion` holds a `result`, or an `error` and `applied`."""
+    said = completion or {}
+    try:
+        outcomes = completion and outcomes_of(said.get("result"), said.get("error"), said.get("applied"), settings)
+    except ToolError as error:
+        raise ValueError(f"the completion was refused: {error.message}") from None
 
-    async with _parts(toolbox, settings, PolicyFile(settings.policy)) as (parts, writer):
+    def claim_for(call: Call) -> Claim:
+        return Unapproved(call) if call.permission.needs and not approved else NoWaiting(call, outcomes, max_steps)
+
+    async with _parts(toolbox, settings, PolicyFile(settings.policy), objects) as (parts, writer):
+        writer.on_reply = on_reply
         await parts.runner.warm(toolbox.registry.candidates(request.tool))
-        outbox = _NoDeadLetters(writer, settings, parts.metrics, toolbox)
-        handling = parts.handling(lambda _: _now(False), claim_for, outbox)
+        outbox = NoDeadLetters(writer, settings, parts.metrics, parts.others)
+        handling = parts.handling(lambda _: resolved(False), claim_for, outbox)
         await asyncio.create_task(handling.handle(_delivery(request)))
-    return Reply.model_validate(jsontext.loads(writer.reply))
 
 
 async def listing(request: Request, toolbox: Toolbox) -> list[ToolDescriptor]:
@@ -81,11 +94,12 @@ async def explain(request: Request, toolbox: Toolbox, policy: PolicyFile, settin
 
 @asynccontextmanager
 async def _parts(
-    toolbox: Toolbox, settings: Settings, policy: PolicyFile
-) -> AsyncIterator[tuple[CallParts, "_NoKafka"]]:
-    writer, store = _NoKafka(settings), Store(settings)  # neither is opened
+    toolbox: Toolbox, settings: Settings, policy: PolicyFile, objects: Objects | None = None
+) -> AsyncIterator[tuple[CallParts, NoKafka]]:
+    writer, store = NoKafka(settings), Store(settings)  # neither is opened
     store.up.set()
-    parts = CallParts(toolbox, settings.model_copy(update={"tracing": False}), policy, writer, _NoLimits(store))
+    settings = settings.model_copy(update={"tracing": False})
+    parts = CallParts(toolbox, settings, policy, writer, NoLimits(store), NothingKept(store), objects)
     try:
         yield parts, writer
     finally:
@@ -94,53 +108,3 @@ async def _parts(
 
 def _delivery(request: Request) -> Delivery:
     return Delivery(Record(topic="", partition=0, offset=0, timestamp=-1, key=None, value=b"", headers=()), request)
-
-
-def _now(result: T) -> asyncio.Future[T]:
-    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-    future.set_result(result)
-    return future
-
-
-class _NoKafka(Writer):
-    reply = b""
-
-    def partitions(self, topic: str) -> int:
-        return 1
-
-    def send(
-        self,
-        topic: str,
-        partition: int,
-        key: bytes | None,
-        value: bytes | None,
-        headers: Headers = (),
-        timestamp: int | None = None,
-    ) -> Ack:
-        if topic.endswith(".replies"):
-            self.reply = value or b""
-        return _now(None)
-
-
-class _NoDeadLetters(Outbox):
-    async def dead_letter(self, *_: object, **__: object) -> None:
-        pass
-
-
-class _NoLimits(Permits):
-    async def acquire(self, token: str, limits: Limits) -> InTheWay | None:
-        return None
-
-    def release(self, token: str, limits: Limits) -> None:
-        pass
-
-
-class _Unapproved(Claim):
-    """Nobody is there to approve it."""
-
-    @property
-    def looks_first(self) -> bool:
-        return True
-
-    async def ask(self, refusal: Outcome | None) -> Response:
-        return await super().ask(refusal) if refusal else Response("parked")

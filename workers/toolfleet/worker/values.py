@@ -6,11 +6,12 @@ from toolfleet.ledger.approvals import Decision, Level
 from toolfleet.ledger.limits import Limits
 from toolfleet.tools.arguments.reading import Arguments
 from toolfleet.tools.arguments.validation import Checked
+from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.secrets.redaction import Redaction
 from toolfleet.worker.delivery import Delivery
-from toolfleet_contracts import Issue
+from toolfleet_contracts import Issue, Request
 from toolfleet_contracts.deadletter import Reason
 
 
@@ -47,9 +48,30 @@ class Call(NamedTuple):
     """Set if the arguments are valid."""
     permission: Permission
     needs_ledger: bool
-    """Whether any delivery of this request may have had an effect, with today's tools or with others."""
+    """Whether it is kept, or any delivery of it may have had an effect, with today's tools or with others."""
+    fingerprint: str
+    """What the ledger tells calls apart by. Empty if it does not need the ledger."""
+    shown_fingerprint: str
+    """The same, of what the audit trail shows: without secrets and context, which a hash would let one guess."""
     audited: bytes
     """The start of each of its audit entries."""
+    credentials: dict[str, str] | None = None
+    """Once they are fetched."""
+
+    def context(self, attempt: int) -> ToolContext:
+        ctx = self.delivery.context(attempt)
+        if self.credentials:
+            ctx.credentials.update(self.credentials)
+        return ctx
+
+    @property
+    def is_kept_read(self) -> bool:
+        """It can have no effect, and is in the ledger so that it can be fetched."""
+        return self.delivery.request.keep and not may_have_effects(self.delivery.request, self.tool)
+
+
+def may_have_effects(request: Request, tool: Tool | None) -> bool:
+    return request.allow_writes and (tool is None or tool.effectful)
 
 
 class Attempt(NamedTuple):
@@ -61,6 +83,8 @@ class Attempt(NamedTuple):
     retry_in: float | None = None
     """Seconds. None makes the outcome final."""
     dead_reason: Reason | None = None
+    puts_off: bool = False
+    """The next attempt is for the ledger to offer, and not for this delivery to make."""
 
 
 class Answer(NamedTuple):
@@ -69,3 +93,5 @@ class Answer(NamedTuple):
     kills_workers: bool = False
     decision: Decision | None = None
     """A person's, if it is later than the one that the delivery was resumed with."""
+    token: str | None = None
+    """The attempt that it ends or, if the call itself is unknown, the attempt that is in doubt."""

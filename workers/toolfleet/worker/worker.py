@@ -14,15 +14,19 @@ from toolfleet.broker import Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
-from toolfleet.telemetry.http import probes, serving
+from toolfleet.store.spool import remove_orphans
+from toolfleet.telemetry.http import serving
+from toolfleet.telemetry.probes import probes
 from toolfleet.telemetry.watchdog import LoopWatchdog
 from toolfleet.tools import Toolbox
+from toolfleet.worker.output.topic_sizes import warn_of_small_topics
 from toolfleet.worker.wiring import Parts
 
 log = structlog.get_logger()
 
 _KEEP_PARTITIONS_SECONDS = 1  # most calls end by then, and are committed rather than delivered again
 _LAST_WORDS_SECONDS = 2  # after the drain, to record and answer the calls that it cut short
+_CLEAN_UP_SECONDS = 5  # for a loop that was cancelled
 
 
 class Worker:
@@ -66,13 +70,19 @@ class Worker:
     async def _start(self, stack: AsyncExitStack) -> Tail:
         """Returns the control topic, read up to now."""
         settings, parts = self._settings, self._parts
-        topics = Topics(settings.namespace, settings.tenant_topics)
+        topics = Topics.of_worker(settings)
+        if settings.store:
+            parts.objects.require()
+            remove_orphans()
         await stack.enter_async_context(parts.writer)
         parts.writer.require(*topics.all)
+        await warn_of_small_topics(settings)
         await stack.enter_async_context(parts.store)
         await parts.monitor.establish()
         self.http = await stack.enter_async_context(serving(probes(self._scrape, self._why_not_ready), settings.http))
-        log.info("starting", http=self.http, namespace=settings.namespace, tools=parts.toolbox.names())
+        log.info(
+            "starting", http=self.http, namespace=settings.namespace, pool=settings.pool, tools=parts.toolbox.names()
+        )
         try:
             await stack.enter_async_context(parts.toolbox.registry.running(parts.watcher.lifespan))
         except Exception as error:
@@ -82,6 +92,9 @@ class Worker:
             parts.tracer.export_by_default()
         stack.push_async_callback(parts.runner.close)
         await parts.watcher.warm()
+        stack.push_async_callback(parts.view.close)
+        stack.push_async_callback(parts.registration.leave)
+        await parts.view.enter()  # after the hooks, which may add tools
         self.listening.set()
 
         # Cancellations first: one may name a request that is waiting for us.
@@ -89,29 +102,38 @@ class Worker:
         control = await stack.enter_async_context(Tail(settings, topics.control, since))
         async for records in control.existing():
             parts.sweep.cancel(parts.cancellations.apply(records, ()))
+        await parts.hold_sharing.first_read()
         return control
 
     def _loops(self, control: Tail) -> list[Coroutine[Any, Any, None]]:
-        parts, slots = self._parts, self._parts.scheduler.slots
+        parts, slots, store = self._parts, self._parts.scheduler.slots, self._parts.store
         return [
             # The servers
             parts.monitor.watch(),
             parts.store.watch(),
+            parts.repairer.run(),
+            parts.repairer.record_again(),
             parts.writer.watch(),
             parts.leases.renew(),
             parts.limiter.renew(),
+            parts.hold_sharing.run(),
             self._follow_control(control),
             self._group.run(),
             # Calls
-            parts.intake.run(parts.handler),
-            parts.intake.review(lambda: slots.used < slots.size and parts.store.up.is_set()),
+            parts.intake.run(parts.routing),
+            parts.intake.review(lambda: slots.used < slots.size and store.up.is_set() and not store.repairing),
             parts.intake.marks.run(),
+            parts.intake.announcements.run(),
+            parts.intake.copies.run(),
             parts.scheduler.run(),
             parts.sweep.run(),
             # The app, and this worker's own state
             parts.policy.follow(),
             parts.watcher.run(on_change=parts.policy.warn),
             parts.registration.run(),
+            parts.registration.activity.run(),
+            parts.view.run(),
+            parts.pool_monitor.run(),
             self._announce(),
             LoopWatchdog(parts.metrics.loop_lag.set).run(),
         ]
@@ -124,8 +146,9 @@ class Worker:
                 self._fail(error)
 
         async def end() -> None:
-            task.cancel()
-            await asyncio.wait([task])
+            # More than once, since a library may swallow a cancellation, and the worker would then never exit.
+            while task.cancel():
+                await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
 
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
@@ -133,7 +156,7 @@ class Worker:
 
     @contextmanager
     def _watching_callbacks(self) -> Iterator[None]:
-        """So does a callback of ours that raises. The loop would only log it, and some call would wait for ever."""
+        """A callback of ours that raises stops the worker. The loop would only log it, and a call would hang."""
         loop = asyncio.get_running_loop()
         earlier = loop.get_exception_handler()
 
@@ -166,8 +189,9 @@ class Worker:
 
     async def _drain(self) -> None:
         """Start nothing more; hand the partitions over; go on renewing leases; cut short what outlasts the drain."""
-        intake, calls, late = self._parts.intake, self._parts.intake.calls, self._parts.leases.background
+        intake, calls, late = self._parts.intake, self._parts.intake.calls, self._parts.leases.background.tasks
         intake.close()
+        self._parts.runner.drain()
         log.info("draining", open=len(calls))
         emptied, hurried = asyncio.create_task(calls.emptied()), asyncio.create_task(self._hurried.wait())
         async with AsyncExitStack() as handing_over:
@@ -177,14 +201,17 @@ class Worker:
                 log.warning("the drain is over; cutting calls short", open=len(calls))
                 for call in calls:
                     call.evict()
-            last_words: list[asyncio.Future[Any]] = [emptied, *late, *intake.overflow.unconfirmed]
+            self._parts.outputs.give_up()
+            last_words: list[asyncio.Future[Any]] = [emptied, *late, *intake.unconfirmed_copies()]
             await asyncio.wait(last_words, timeout=_LAST_WORDS_SECONDS)
         calls.cancel()
         for task in (hurried, *late):
             task.cancel()
         await asyncio.wait([emptied, hurried, *late], timeout=1)
         emptied.cancel()
-        await self._group.commit()
+        # Before the loops are cancelled: that could interrupt a hand-over's last request, and Kafka would then keep
+        # the partitions for this worker until its session ran out.
+        await self._group.leave()
 
     async def _hand_over(self) -> None:
         await asyncio.sleep(_KEEP_PARTITIONS_SECONDS)

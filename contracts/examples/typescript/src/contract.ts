@@ -5,7 +5,7 @@ import { blake2b } from "@noble/hashes/blake2.js";
 import { murmur2 } from "@platformatic/kafka";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { isInteger, parse, stringify } from "lossless-json";
-import type { Reply, Request } from "./types.js";
+import type { CallStatus, Completion, Progress, Reply, Request } from "./types.js";
 
 /** JSON.parse would round an integer past 2^53. Here it becomes a bigint. */
 export function fromJson(text: string): unknown {
@@ -26,6 +26,8 @@ export function readContract(path: string): any {
 const ajv = new Ajv2020({ allowUnionTypes: true, validateFormats: false });
 export const isRequest = ajv.compile<Request>(readContract("schemas/request.json"));
 export const isReply = ajv.compile<Reply>(readContract("schemas/reply.json"));
+export const isStatus = ajv.compile<CallStatus>(readContract("schemas/status.json"));
+export const isCompletion = ajv.compile<Completion>(readContract("schemas/completion.json"));
 
 export function partitionFor(tenant: string, partitions: number): number {
   return (murmur2(Buffer.from(tenant)) & 0x7fffffff) % partitions;
@@ -48,13 +50,18 @@ export function nameOf(message: Request | Reply): string {
 /** Of two replies to one request, the higher counts. 0 is no reason to stop waiting. */
 export function rank(reply: Reply | undefined): number {
   if (reply?.final) return reply.error === "outcome_unknown" ? 2 : 3;
-  return reply?.error === "pending_approval" ? 1 : 0;
+  return reply?.error === "pending_approval" || reply?.auth_url ? 1 : 0; // These wait for a person.
+}
+
+/** Updates can come twice, so take one only if it follows the last that was taken. */
+export function follows(update: Progress, last: Progress | undefined): boolean {
+  return !last || update.attempt > last.attempt || (update.attempt === last.attempt && update.seq > last.seq);
 }
 
 // Any other code, such as one from a later version, may hide an effect.
 const NO_EFFECT = new Set([
   "invalid_request", "unknown_tool", "invalid_arguments", "not_permitted", "conflict", "failed",
-  "timeout", "cancelled", "expired", "denied", "rate_limited",
+  "timeout", "cancelled", "expired", "denied", "rate_limited", "auth_required",
 ]);
 
 /** The only text of a reply that a model may see. Outside the wrapper stand fixed words and trusted text. */

@@ -14,7 +14,7 @@ async function run(label: string, turn: number, call: Omit<Call, "id">): Promise
 
 try {
   const refund = { tool: "refund", arguments: { order_id: "A-1001", cents: 500, reason: "late" }, allow_writes: true };
-  await run("a read", 1, { tool: "get_order", arguments: { order_id: "A-1001" } });
+  await run("a read", 1, { tool: "get_order", arguments: { order_id: "A-1001" }, priority: "high" });
   await run("a write", 2, refund);
   await run("that write again", 2, refund);
   await run("a bad call", 3, { ...refund, arguments: '{"order_id": "A-1001", "reason": "late"}' });

@@ -1,5 +1,5 @@
 // Checks contract.ts against contracts/vectors.
-import { deriveId, isReply, isRequest, partitionFor, readContract, toJson } from "./contract.js";
+import { deriveId, isCompletion, isReply, isRequest, isStatus, partitionFor, readContract, toJson } from "./contract.js";
 
 function check(file: string, passes: (vector: any) => boolean): void {
   const vectors: unknown[] = readContract(`vectors/${file}`);
@@ -13,5 +13,7 @@ function check(file: string, passes: (vector: any) => boolean): void {
 
 check("request.json", (v) => isRequest(v.message) === v.valid);
 check("reply.json", (v) => isReply(v.message) === v.valid);
+check("status.json", (v) => isStatus(v.message) === v.valid);
+check("completion.json", (v) => isCompletion(v.message) === v.valid);
 check("partition.json", (v) => partitionFor(v.tenant, v.partitions) === v.partition);
 check("derived-id.json", (v) => deriveId(v.session_id, v.turn, v.position, v.call_id) === v.id);

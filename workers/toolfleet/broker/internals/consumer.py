@@ -1,4 +1,4 @@
-"""What a consumer knows and does not tell."""
+"""Reads the state that aiokafka's consumer keeps private."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -7,7 +7,7 @@ even after the cluster has fenced that broker. So one silent broker holds up wha
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -33,7 +33,7 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         return {}
 
     async def bootstrap(self) -> None:
-        metadata = await _first_answer(partial(self._ask_address, host, port) for host, port, _ in self.hosts)
+        _, metadata = await _first_answer({where: partial(self._ask_address, *where[:2]) for where in self.hosts})
         if metadata is None:
             raise errors.KafkaConnectionError(f"no broker answers at {self._bootstrap_servers}")
         self.cluster.update_metadata(metadata)
@@ -46,15 +46,23 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         await super().close()
 
     async def _metadata_update(self, cluster_metadata: Any, topics: Any) -> bool:
-        request = MetadataRequest(list(topics) if topics else None)
-        nodes = [broker.nodeId for broker in self.cluster.brokers()]
-        random.shuffle(nodes)
-        metadata = await _first_answer(partial(self._ask_node, node, request) for node in nodes)
+        _, metadata = await self._ask_any_node(MetadataRequest(list(topics) if topics else None))
         if metadata is None:
             cluster_metadata.failed_update(None)
             return False
         cluster_metadata.update_metadata(metadata)
         return True
+
+    async def answering_node(self) -> int:
+        node, _ = await self._ask_any_node(MetadataRequest([]))
+        if node is None:
+            raise errors.KafkaConnectionError("no broker answers")
+        return node
+
+    async def _ask_any_node(self, request: Any) -> tuple[int | None, Any]:
+        nodes = [broker.nodeId for broker in self.cluster.brokers()]
+        random.shuffle(nodes)
+        return await _first_answer({node: partial(self._ask_node, node, request) for node in nodes})
 
     async def _ask_address(self, host: str, port: int) -> Any:
         link = await self._open(host, port)
@@ -146,22 +154,23 @@ def use_failover(client: Any) -> None:
         inner.__class__ = FailoverClient
 
 
-async def _first_answer(questions: Iterable[Callable[[], Awaitable[Any]]]) -> Any:
-    """The first metadata that lists a broker, or None. The next broker is asked when the last fails or is slow."""
-    unasked, asked = list(questions), set[asyncio.Future[Any]]()
+async def _first_answer(questions: Mapping[Any, Callable[[], Awaitable[Any]]]) -> tuple[Any, Any]:
+    """Who first gave metadata that lists a broker, and that metadata. The next is asked when one fails or is slow."""
+    unasked, asked = list(questions), dict[asyncio.Future[Any], Any]()
     try:
         while unasked or asked:
             if unasked:
-                asked.add(asyncio.ensure_future(unasked.pop()()))
+                who = unasked.pop()
+                asked[asyncio.ensure_future(questions[who]())] = who
             patience = _HEAD_START_SECONDS if unasked else None
             done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             for question in done:
-                asked.remove(question)
+                who = asked.pop(question)
                 if isinstance(error := question.exception(), _FAILURES):
                     log.warning("a broker gives no metadata: %r", error)
                 elif question.result().brokers:
-                    return question.result()
-        return None
+                    return who, question.result()
+        return None, None
     finally:
         await _cancel(asked)
 

@@ -13,7 +13,7 @@ from aiokafka.record.util import decode_varint_py
 from toolfleet.broker.record import Partition, Record
 
 _FETCH_BYTES = 512_000
-_LENGTH_END = 12  # a batch starts with its offset (8 bytes) and the length of the rest (4)
+LENGTH_END = 12  # a batch starts with its offset (8 bytes) and the length of the rest (4)
 
 
 async def salvage(client: Any, partition: Partition, offset: int) -> tuple[list[Record], int]:
@@ -27,20 +27,20 @@ async def salvage(client: Any, partition: Partition, offset: int) -> tuple[list[
         return [], offset
     aborted = [(item["producer_id"], item["first_offset"]) for item in answer["aborted_transactions"] or ()]
     batches = _split(answer["message_set"])
-    source = SimpleNamespace(has_next=lambda: bool(batches), next_batch=lambda: _Batch(batches.pop(0)))
+    source = SimpleNamespace(has_next=lambda: bool(batches), next_batch=lambda: Batch(batches.pop(0)))
     records = PartitionRecords(where, source, aborted, offset, None, None, False, READ_COMMITTED)
     return list(records), records.next_fetch_offset
 
 
 def _split(data: bytes) -> list[bytes]:
     batches, start = [], 0
-    while (end := start + _LENGTH_END + int.from_bytes(data[start + 8 : start + _LENGTH_END])) <= len(data):
+    while (end := start + LENGTH_END + int.from_bytes(data[start + 8 : start + LENGTH_END])) <= len(data):
         batches.append(data[start:end])
         start = end
     return batches
 
 
-class _Batch:
+class Batch:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._batch = _DefaultRecordBatchPy(data)
@@ -62,7 +62,7 @@ class _Batch:
                 raise errors.CorruptRecordException
             batch._maybe_uncompress()
         except (errors.KafkaError, ValueError, OSError):
-            # Damaged for good. As one record it is no request, so its bytes end in a dead letter.
+            # The batch cannot be read. Its bytes become one record, which is no request and so is dead-lettered.
             yield self._record(batch.next_offset - 1, batch.max_timestamp, None, self._data, [])
             return
         for _ in range(batch._num_records):

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from toolfleet.client import Client, NoReply
+from toolfleet.client import NoReply
+from toolfleet.client.connection import Connection
 from toolfleet.errors import SetupError
 from toolfleet.integrations.mcp.calls import Caller
 from toolfleet_contracts import ToolDescriptor
@@ -18,8 +19,10 @@ UNAVAILABLE = (NoReply, SetupError)
 
 
 class Listings:
-    def __init__(self, client: Client, poll_seconds: float, changed: Callable[[Caller], Awaitable[None]]) -> None:
-        self._client = client
+    def __init__(
+        self, connection: Connection, poll_seconds: float, changed: Callable[[Caller], Awaitable[None]]
+    ) -> None:
+        self._connection = connection
         self._poll_seconds = poll_seconds
         self._changed = changed
         self._latest: dict[Caller, list[ToolDescriptor]] = {}
@@ -28,7 +31,10 @@ class Listings:
 
     async def fetch(self, caller: Caller) -> list[ToolDescriptor]:
         """Raises one of UNAVAILABLE: an empty list would tell a model that there are no tools."""
-        tools = await self._client.tools(tenant=caller.tenant, allow_writes=caller.allow_writes, user_id=caller.user_id)
+        client = await self._connection.client()
+        tools = await client.tools(
+            for_model=True, tenant=caller.tenant, allow_writes=caller.allow_writes, user_id=caller.user_id
+        )
         before, self._latest[caller] = self._latest.get(caller, tools), tools
         if tools != before:
             await self._changed(caller)

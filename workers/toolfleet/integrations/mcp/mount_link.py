@@ -5,17 +5,19 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import anyio
 import mcp_types as types
 import structlog
-from mcp import Client
-from mcp_types.methods import validate_server_result
+from mcp import Client, MCPError
+from mcp.shared.dispatcher import ProgressFnT
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
 
 from toolfleet.errors import SetupError
+from toolfleet.integrations.mcp.mount_answers import mended_page, mended_result
+from toolfleet.integrations.mcp.mount_throttle import Throttle, Throttled
 from toolfleet.integrations.mcp.mount_transports import Command, Streams, Url
 
 log = structlog.get_logger()
@@ -23,7 +25,7 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.25, 15.0
 _RELIST_SECONDS = 30.0
 _MAX_PAGES = 1000
 Listed = Callable[[list[types.Tool], dict[str, str]], None]
-"""Takes the server's tools, and for each that is malformed, its name and why."""
+"""Takes the server's tools, and for each that cannot be served, its name and why."""
 
 
 class Down(Exception):
@@ -31,10 +33,13 @@ class Down(Exception):
 
 
 class Link:
-    def __init__(self, server: Command | Url, listed: Listed, patience: float) -> None:
+    def __init__(self, server: Command | Url, listed: Listed, connect_timeout: float) -> None:
+        self.throttle = Throttle()
+        if isinstance(server, Url):
+            server = replace(server, on_response=(*server.on_response, self.throttle.note))
         self._server = server
         self._listed = listed
-        self._patience = patience
+        self._connect_timeout = connect_timeout
         self._client: Client | None = None  # set while calls may be sent
         self._stale = asyncio.Event()
         self._idle = asyncio.Event()
@@ -54,15 +59,21 @@ class Link:
         self._scope.cancel()  # Task.cancel() would cut short the SDK's ending of the process
         await asyncio.wait([self._task])
 
-    async def call(self, name: str, arguments: dict[str, Any], meta: Any) -> types.Result:
-        """Send a call, once. Cancelling this tells the server."""
+    async def call(self, name: str, arguments: dict[str, Any], meta: Any, progress: ProgressFnT) -> types.Result:
+        """Send a call, once. Cancelling this tells the server. Raises Throttled if the server wants a wait."""
         if self._client is None:
+            self.throttle.require_open()
             raise Down
         self._calls += 1
         self._idle.clear()
         try:
             # Not Client.call_tool, which sends again after some errors and whenever the server asks it to.
-            return await self._client.session.call_tool(name, arguments, meta=meta, allow_input_required=True)
+            with self.throttle.watching("tools/call"):
+                return await self._client.session.call_tool(
+                    name, arguments, progress_callback=progress, meta=meta, allow_input_required=True
+                )
+        except Throttled:
+            raise
         except Exception:
             self._stale.set()  # a listing shows whether the server has changed or gone
             raise
@@ -106,14 +117,14 @@ class Link:
                 yield _Incoming(incoming, closed), outgoing
 
         try:
-            with anyio.move_on_after(self._patience) as scope:
+            with anyio.move_on_after(self._connect_timeout) as scope:
                 # Results are not checked against output schemas: that would turn a done effect into an error.
                 async with Client(
                     watched(),
                     cache=None,
                     validate_tool_results=False,
                     message_handler=self._notified,
-                    middleware=[self._without_malformed],
+                    middleware=[self._mended],
                 ) as client:
                     scope.deadline = float("inf")
                     try:
@@ -124,7 +135,7 @@ class Link:
                         self._client = None
                     if self._calls:  # a server that fails to list may only be busy with them
                         await self._idle.wait()
-                    scope.cancel()  # which also bounds the SDK's farewell to the server
+                    scope.cancel()  # which also bounds the time that the SDK takes to close the session
         except Exception as error:
             return error
         return ended
@@ -144,21 +155,34 @@ class Link:
                 # Also without being told: some servers announce no changes, and one that hangs says nothing.
                 with anyio.move_on_after(_RELIST_SECONDS):
                     await self._stale.wait()
-                await self._list(client)
+                with suppress(Throttled), self.throttle.watching("tools/list"):  # it is up, and its last listing stands
+                    await self._list(client)
                 await asyncio.sleep(_FIRST_DELAY)  # a burst of changes or errors costs one more listing
 
     async def _list(self, client: Client) -> None:
         self._stale.clear()  # first, so that a change in mid-listing leads to another
         self._malformed = {}
+        with anyio.fail_after(self._connect_timeout):
+            tools = await self._all_pages(client)
+        self._listed(tools, self._malformed)
+
+    async def _all_pages(self, client: Client) -> list[types.Tool]:
+        """An empty cursor is a cursor, but some servers mean "no more" by it, and then start over or refuse it."""
         tools: list[types.Tool] = []
         cursor = None
-        with anyio.fail_after(self._patience):
-            for _ in range(_MAX_PAGES):
+        for _ in range(_MAX_PAGES):
+            try:
                 page = await client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor):
-                    self._listed(tools, self._malformed)
-                    return
+            except MCPError as error:
+                if cursor == "" and error.code == types.INVALID_PARAMS:
+                    return tools
+                raise
+            has_news = not {tool.name for tool in page.tools} <= {tool.name for tool in tools}
+            if cursor == "" and not has_news and (page.tools or not page.next_cursor):
+                return tools
+            tools += page.tools
+            if (cursor := page.next_cursor) is None:
+                return tools
         raise ValueError(f"its listing has not ended after {_MAX_PAGES} pages")
 
     async def _listen(self, client: Client) -> None:
@@ -178,26 +202,18 @@ class Link:
         if isinstance(message, types.ToolListChangedNotification):
             self._stale.set()
 
-    async def _without_malformed(self, message: Any, call_next: Any) -> Any:
-        """The SDK refuses a whole page for one malformed tool."""
-        page = await call_next(message)
-        if message.method != "tools/list" or not isinstance(page.get("tools"), list):
-            return page
-        kept = []
-        for tool in page["tools"]:
-            try:
-                validate_server_result(message.method, self._version, page | {"tools": [tool]})
-            except ValidationError as error:
-                if problems := [problem for problem in error.errors() if problem["loc"][:1] == ("tools",)]:
-                    name = str(tool.get("name") if isinstance(tool, dict) else None)
-                    self._malformed[name] = f"{'.'.join(map(str, problems[0]['loc'][2:]))}: {problems[0]['msg']}"
-                    continue
-            kept.append(tool)
-        return page | {"tools": kept}
+    async def _mended(self, message: Any, call_next: Any) -> Any:
+        answer = await call_next(message)
+        if message.method == "tools/call":
+            return mended_result(answer, self._version)
+        if message.method == "tools/list":
+            answer, skipped = mended_page(answer, self._version)
+            self._malformed |= skipped
+        return answer
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, TimeoutError):
-            return f"it did not answer within {self._patience:g} s"
+            return f"it did not answer within {self._connect_timeout:g} s"
         reason = " ".join(f"{error} {error.__cause__ or ''}".split())[:500] or type(error).__name__
         if isinstance(error, OSError):
             return reason

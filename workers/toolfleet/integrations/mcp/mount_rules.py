@@ -2,17 +2,18 @@
 
 import hashlib
 import re
-from typing import Any
 
 import httpx2
 import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from toolfleet.integrations.mcp import mount_content
 from toolfleet.tools.define.tool import RESERVED_PREFIX, Options
 from toolfleet.tools.errors import ToolError
 from toolfleet.tools.output import ToolOutput
+from toolfleet_contracts import jsontext
 
-_NAME_ROOM = 48  # of the 64 that providers take; the rest is for a prefix
+_LONGEST_NAME = 48  # of the 64 that providers take; the rest is for a prefix
 
 
 def local_name(name: str) -> str:
@@ -22,7 +23,7 @@ def local_name(name: str) -> str:
         plain = f"_{plain}"
     if plain == name and len(name) <= 64:
         return name
-    return f"{plain[: _NAME_ROOM - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def hinted(hints: types.ToolAnnotations | None) -> Options:
@@ -41,20 +42,12 @@ def output_of(result: types.Result, errors_have_no_effect: bool) -> ToolOutput:
     """Raises ToolError unless the tool succeeded."""
     if not isinstance(result, types.CallToolResult):
         raise ToolError("the MCP server asked for more input, which a mounted tool cannot give", "backend")
-    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
-    if result.is_error:
-        message = "\n".join(texts) or "the MCP server reported an error, with no text"
-        raise ToolError(message, "backend", applied=False if errors_have_no_effect else None)
-    images = [block for block in result.content if isinstance(block, types.ImageContent)]
-    others = [block for block in result.content if not isinstance(block, types.ImageContent)]
-    content: Any
-    if len(others) > len(texts):
-        content = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in others]
-    else:
-        content = "\n".join(texts)
-    if result.structured_content is not None:
-        content = result.structured_content
-    return ToolOutput.untrusted(content, images=[{"media_type": i.mime_type, "data": i.data} for i in images])
+    if not result.is_error:
+        return mount_content.output_of(result)
+    content = mount_content.output_of(result).content
+    message = content if isinstance(content, str) else jsontext.dumps(content).decode()
+    applied = False if errors_have_no_effect else None
+    raise ToolError(message or "the MCP server reported an error, with no text", "backend", applied=applied)
 
 
 def failure_of(error: Exception, errors_have_no_effect: bool) -> ToolError:

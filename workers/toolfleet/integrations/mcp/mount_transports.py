@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +16,11 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from toolfleet.integrations.mcp import mount_keeper
+from toolfleet.integrations.mcp.mount_text import CODEC, MAX_MESSAGE_BYTES, mend_response
 from toolfleet.tools.errors import DefinitionError
 
 Streams = tuple[Any, Any]
 Folder = str | os.PathLike[str] | None
-_MAX_EVENT_BYTES = 32 << 20  # far above a reply's limit, so that a large result is cut, not lost
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class Command:
         env = {mount_keeper.ENVIRONMENT: json.dumps(self.env)}
         cwd = None if self.cwd is None else Path(self.cwd)
         # The SDK starts it in a new session, so a Ctrl-C does not end the calls that the drain is waiting for.
-        parameters = StdioServerParameters(command=sys.executable, args=keeper, env=env, cwd=cwd)
+        parameters = StdioServerParameters(command=sys.executable, args=keeper, env=env, cwd=cwd, encoding=CODEC)
         return stdio_client(parameters, sys.__stderr__ or sys.stderr)
 
 
@@ -49,6 +49,7 @@ class Command:
 class Url:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    on_response: tuple[Callable[[httpx2.Response], Awaitable[None]], ...] = ()
 
     @property
     def label(self) -> str:
@@ -60,13 +61,18 @@ class Url:
         # Idle connections go before common servers drop them, at 5 s: a call that met such a drop would be unknown.
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=2)
         timeout = httpx2.Timeout(None, connect=5)  # each call has its tool's own
+        hooks: dict[str, Any] = {"response": [mend_response, *self.on_response]}
         async with (
-            httpx2.AsyncClient(headers=self.headers, limits=limits, timeout=timeout) as http,
+            httpx2.AsyncClient(headers=self.headers, limits=limits, timeout=timeout, event_hooks=hooks) as http,
             streamable_http_client(
-                self.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
+                self.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             ) as streams,
         ):
             yield streams
+
+
+def is_header_value(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
 
 
 def transport(
@@ -79,7 +85,7 @@ def transport(
         for name, value in (given or {}).items():
             if not isinstance(value, str):
                 raise DefinitionError(f"{option}[{name!r}] is a {type(value).__name__}; use text")
-            if option == "headers" and not (value.isascii() and value.isprintable() and value == value.strip()):
+            if option == "headers" and not is_header_value(value):
                 raise DefinitionError(f"headers[{name!r}] is not one line of ASCII; strip spaces and line breaks")
     if isinstance(server, str):
         if not server.startswith(("http://", "https://")):

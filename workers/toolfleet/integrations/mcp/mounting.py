@@ -5,6 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, cast, get_args
 
@@ -14,17 +15,19 @@ import structlog
 from toolfleet.errors import SetupError
 from toolfleet.integrations.mcp import mount_rules as rules
 from toolfleet.integrations.mcp.mount_link import Down, Link
+from toolfleet.integrations.mcp.mount_throttle import Throttled
 from toolfleet.integrations.mcp.mount_transports import Command, Url, transport
+from toolfleet.integrations.mcp.mount_users import UserLinks
 from toolfleet.integrations.mcp.wording import KEY
 from toolfleet.tools import Toolbox, ToolContext, ToolOutput
 from toolfleet.tools.define.tool import Options
-from toolfleet.tools.errors import DefinitionError
+from toolfleet.tools.errors import DefinitionError, ToolError
 from toolfleet_contracts import Effect
 
 __all__ = ["mount"]
 
 log = structlog.get_logger()
-_NOT_FOR_MOUNTS = {"effect", "trust", "isolation", "processes", "memory_mb"}
+_NOT_FOR_MOUNTS = {"effect", "trust", "isolation", "processes", "memory_mb", "credentials"}
 
 
 def mount(
@@ -39,6 +42,7 @@ def mount(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     headers: Mapping[str, str] | None = None,
+    credential_headers: Mapping[str, str] | None = None,
     timeout: float = 30,
     connect_timeout: float = 30,
 ) -> Toolbox:
@@ -55,6 +59,7 @@ def mount(
         env: The command's whole environment.
         cwd: The command's working folder.
         headers: Sent with every HTTP request.
+        credential_headers: Sent with calls, with the caller's credentials filled in: {"X-Key": "{github}"}.
         timeout: Seconds for one attempt of a call.
         connect_timeout: Seconds for the server to start answering, and to list its tools.
     """
@@ -75,8 +80,10 @@ def mount(
             raise DefinitionError(f"options[{name!r}] cannot set {refused[0]}; remove it (effects go in effects=)")
     if isinstance(only, str):
         raise DefinitionError(f"only is text; use a list: [{only!r}]")
+    reached = transport(server, env, cwd, headers)
     mounted = _Mount(
-        server=transport(server, env, cwd, headers),
+        server=reached,
+        users=UserLinks(reached, credential_headers, connect_timeout) if credential_headers else None,
         effects=dict(effects or {}),
         trust_annotations=trust_annotations,
         errors_have_no_effect=errors_have_no_effect,
@@ -94,6 +101,7 @@ def mount(
 @dataclass(kw_only=True, eq=False)
 class _Mount:
     server: Command | Url
+    users: UserLinks | None
     effects: dict[str, Effect]
     trust_annotations: bool
     errors_have_no_effect: bool
@@ -117,9 +125,11 @@ class _Mount:
         link, self._link = self._link, None
         if link is not None:
             await link.close()
+        if self.users:
+            await self.users.close()
 
     def _follow(self, listed: list[types.Tool], malformed: dict[str, str]) -> None:
-        """Make the toolbox match a listing. Mistakes of the operator's stop the start, and nothing later does."""
+        """Make the toolbox match a listing. A wrong name in the options fails the start. Later faults are logged."""
         if not self._started:
             self._require({tool.name for tool in listed} | malformed.keys())
         wanted = [(self.names.get(t.name) or rules.local_name(t.name), t) for t in listed if self._wants(t.name)]
@@ -174,6 +184,7 @@ class _Mount:
             "output_schema": tool.output_schema,
             "timeout": self.timeout,
             "strict": False,  # the schema is not the operator's to mend
+            "credentials": self.users.credentials if self.users else (),
             **effect,
             **self.options.get(tool.name, {}),
         }
@@ -182,10 +193,19 @@ class _Mount:
             log.info("mounted tool is renamed", server=self.server.label, name=tool.name, to=name)
 
     async def _call(self, name: str, arguments: dict[str, Any], ctx: ToolContext) -> ToolOutput:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(progress, total, message)
+
         try:
             if self._link is None:
                 raise Down
-            result = await self._link.call(name, arguments, {KEY: ctx.idempotency_key})
+            async with self.users.of(ctx) if self.users else nullcontext(self._link) as link:
+                result = await link.call(name, arguments, {KEY: ctx.idempotency_key}, report)
+        except ToolError:
+            raise
+        except Throttled as wait:
+            # Without users' own credentials, all tenants spend one allowance.
+            raise ToolError(str(wait), "backend", retry_after=wait.seconds, shared=not self.users) from None
         except Down:
             raise rules.not_sent() from None
         except Exception as error:

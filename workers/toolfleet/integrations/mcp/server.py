@@ -1,9 +1,9 @@
-"""The fleet as an MCP server, for both protocol eras and any transport."""
+"""The fleet as an MCP server, for the older and the modern protocol, and any transport."""
 
 import asyncio
 import math
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any, Self
@@ -18,10 +18,15 @@ from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from toolfleet.agent.images import with_images
 from toolfleet.client import Client
-from toolfleet.integrations.mcp import wording
+from toolfleet.client.connection import Connection
+from toolfleet.integrations.mcp import resources, wording
 from toolfleet.integrations.mcp.calls import Caller, McpCall, McpCalls
 from toolfleet.integrations.mcp.listing import UNAVAILABLE, Listings
+from toolfleet.integrations.mcp.progress import reporting
+from toolfleet.integrations.mcp.tickets import read_ticket
+from toolfleet_contracts import ToolDescriptor
 from toolfleet_contracts.trust import UNTRUSTED_NOTICE
 
 log = structlog.get_logger()
@@ -31,7 +36,7 @@ DRAIN_SECONDS = 5
 _TICK_SECONDS = 1
 
 http_caller: ContextVar[Caller] = ContextVar("http_caller")
-"""For the one hook that the SDK gives no request."""
+"""Who is calling, for `_input_schema`, to which the SDK passes no request."""
 
 
 class _AnnouncingServer(Server[Any]):
@@ -39,14 +44,24 @@ class _AnnouncingServer(Server[Any]):
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
 
-class Gateway:
+class McpService:
     """A context manager whose `server` serves `caller`, or over HTTP whoever is in the request's `state.caller`."""
 
-    def __init__(self, client: Client, caller: Caller | None, *, wait_seconds: float, poll_seconds: float) -> None:
+    def __init__(
+        self,
+        client: Client,
+        caller: Caller | None,
+        *,
+        wait_seconds: float,
+        poll_seconds: float,
+        max_chars: int | None = None,
+    ) -> None:
+        self._max_chars = max_chars
         self.caller = caller
-        self.listings = Listings(client, poll_seconds, self._announce)
+        self._connection = Connection(client)
+        self.listings = Listings(self._connection, poll_seconds, self._announce)
         self.stopped = asyncio.Event()
-        self._calls = McpCalls(client)
+        self._calls = McpCalls(self._connection)
         self._wait_seconds = wait_seconds
         self._closes_at = math.inf
         self._waiting = 0
@@ -61,6 +76,8 @@ class Gateway:
             get_tool_input_schema=self._input_schema,  # without it, each call over HTTP would list the tools first
             on_list_tools=self._list,
             on_call_tool=self._call,
+            on_list_resources=resources.list_none,
+            on_read_resource=self._read,
             on_subscriptions_listen=self._listen,
         )
         self.server.add_notification_handler("notifications/initialized", types.NotificationParams, self._greet)
@@ -71,6 +88,7 @@ class Gateway:
     async def __aexit__(self, *_: object) -> None:
         self._stack.close()
         await self._calls.close()
+        await self._connection.__aexit__()
 
     def stop(self) -> None:
         """From now on, a request that is cut off is no cancellation: that would interrupt writes that are running."""
@@ -99,45 +117,51 @@ class Gateway:
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         caller, arguments, key = self._caller(ctx), params.arguments or {}, wording.key_of(params.meta)
         if params.name == wording.WAIT_TOOL.name:
-            if not (kept := self._calls.find(caller, str(arguments.get("ticket")))):
+            if not (named := read_ticket(caller, arguments.get("ticket"))):
                 return wording.error(wording.UNKNOWN_TICKET)
-            await self._wait(ctx, kept)
-            return wording.result_of(kept, None, can_wait=self._can_follow(kept))
-        call = self._calls.start(caller, key, params.name, arguments)
+            await self._wait(ctx, call := self._calls.find(caller, *named))
+            return await self._result(call, None)
+        call = self._calls.start(caller, key, params.name, arguments, updates=_wants_progress(ctx))
         try:
             await self._wait(ctx, call)
         except BaseException:
-            # There a dropped stream looks the same as a cancellation. A client with a key can ask again, and must
-            # then find the write finished, not interrupted.
+            # In the modern protocol over HTTP, a dropped stream looks the same as a cancellation. A client with a key
+            # can ask again, and must then find the write finished, not interrupted.
             may_return = key and ctx.request is not None and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
             self._calls.abandon(call, cancel=not (self.stopped.is_set() or may_return))
             raise
-        if can_wait := self._can_follow(call):
+        if not call.ended:
             self._calls.keep(call)
-        if call.reply and call.reply.truncated and not self.listings.last_seen(caller, call.tool):
+        is_partial = call.reply and (call.reply.truncated or wording.is_cut(call.reply, self._max_chars))
+        if is_partial and not self.listings.last_seen(caller, call.tool):
             with suppress(*UNAVAILABLE):  # the client may know of an output schema that this process has not seen
                 await self.listings.fetch(caller)
-        return wording.result_of(call, self.listings.last_seen(caller, call.tool), can_wait=can_wait)
+        return await self._result(call, self.listings.last_seen(caller, call.tool))
 
-    def _can_follow(self, call: McpCall) -> bool:
-        return not call.following.done() and not self.stopped.is_set()
+    async def _result(self, call: McpCall, listed: ToolDescriptor | None) -> types.CallToolResult:
+        if (reply := call.reply) and reply.stored_images:
+            with suppress(*UNAVAILABLE):
+                reply = await with_images(await self._connection.client(), reply, call.caller.user_id)
+        return wording.result_of(call, reply, listed, self._max_chars)
+
+    async def _read(self, ctx: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+        return await resources.read(self._connection, self._caller(ctx), str(params.uri))
 
     async def _wait(self, ctx: Context, call: McpCall) -> None:
         now = asyncio.get_running_loop().time
-        started, ticks = now(), 0
+        ends = now() + self._wait_seconds
         self._waiting += 1
+        call.waiters += 1
         try:
-            while (
-                not call.following.done() and (left := min(started + self._wait_seconds, self._closes_at) - now()) > 0
-            ):
-                await ctx.session.report_progress(ticks, message=wording.progress_of(call))
-                await asyncio.wait([call.following], timeout=min(left, _TICK_SECONDS))
-                ticks += 1
+            async with reporting(ctx.session, call) if _wants_progress(ctx) else nullcontext():
+                while not call.following.done() and (left := min(ends, self._closes_at) - now()) > 0:
+                    await asyncio.wait([call.following], timeout=min(left, _TICK_SECONDS))
         finally:
             self._waiting -= 1
-        call.collected = call.following.done()
-        if call.collected and not call.following.cancelled():
-            call.following.result()  # a fault of ours must not pass for silence
+            call.waiters -= 1
+        call.collected = call.ended
+        if call.following.done() and not call.following.cancelled():
+            call.following.result()  # raises a bug of ours, which must not be reported as "not finished"
 
     async def _list(self, ctx: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         try:
@@ -161,7 +185,7 @@ class Gateway:
             return await self._listens.setdefault(caller, ListenHandler(self._buses[caller]))(ctx, params)
 
     async def _greet(self, ctx: Context, _: types.NotificationParams) -> None:
-        """In the older era, changes are announced unasked to each session."""
+        """In the older protocol there are no subscriptions: every session is told when the tools change."""
         caller = self._caller(ctx)
         if ctx.request is None and None not in self._sessions:
             self._stack.enter_context(self.listings.watching(caller))
@@ -176,3 +200,9 @@ class Gateway:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TICK_SECONDS):  # a client that has stopped reading holds up nobody
                 await asyncio.gather(*(session.send_tool_list_changed() for session in sessions))
+
+
+def _wants_progress(ctx: Context) -> bool:
+    # The SDK hides the progress token of a modern client in its own process. It drops progress that was not asked for.
+    may_be_hidden = ctx.request is None and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+    return may_be_hidden or (ctx.meta or {}).get("progress_token") is not None

@@ -1,24 +1,23 @@
 -- Calls that wait for a person. Their offsets are finished, so the ledger keeps each member's record under KEY:owed
 -- until its final reply is in Kafka, and lists the call in the shard's `due` set for a sweep to find.
 -- KEY:ask is what the approver is shown. A claim's parking is {record, ask, window, deadline, announce, crowded}.
--- An entry's p: level needed, at and ends of the wait, window, sent by member, offered once a sweep has handed it out.
+-- The fields of an entry's p:
+--   level, scope   whose approval is needed, and for which scope's handler
+--   at, ends       when the wait began and ends
+--   window         the longest that it may last
+--   sent           when each member was sent
+--   offered        set once a sweep has handed the approved call to a worker
 
 local MOST_MEMBERS = 100
 local TURN_LIFE = 5000
 local LONGEST_PAUSE = 3600000
-local SWEPT_BYTES = 4000000
-
-local function index(key, name, score)
-  redis.call('ZADD', shard_of(key) .. name, whole(score), key)
-  redis.call('PEXPIRE', shard_of(key) .. name, whole(held))
-end
 
 local function due_in(key, name, most)
   return redis.call('ZRANGEBYSCORE', shard_of(key) .. name, '-inf', whole(now), 'LIMIT', 0, most)
 end
 
 local function due_by(key, time)
-  local due = tonumber(redis.call('ZSCORE', shard_of(key) .. 'due', key))
+  local due = tonumber(redis.call('ZSCORE', set_for(key, 'due'), key))
   index(key, 'due', math.min(due or time, time))
 end
 
@@ -59,6 +58,7 @@ local function park(key, entry, ask)
     level = ask.level_needed, scope = ask.scope or nil, at = now, window = parking.window, ends = now,
     sent = entry.p and entry.p.sent or {},
   }
+  give_to_pool(key, own_pool)
   redis.call('SET', key .. ':ask', parking.ask, 'PX', whole(held))
   index(key, 'parked', now)
   if parking.announce then index(key, 'unannounced', now) end
@@ -89,8 +89,8 @@ local function denial_of(key, entry, fingerprint)
   return redis.call('GET', key .. ':denied:' .. fingerprint)
 end
 
--- One request may no longer run an approved call. It is refused only with the last of them: until then another may
--- run it, and the refusal would hide that.
+-- Several requests can wait on one approval. If one of them may no longer run, as when it has expired, it gets no
+-- answer yet, because another may still run the call. They are refused together, once none of them may run.
 local function decline(key, entry, request, refusal)
   if not is_member(entry, request) then return {'wait'} end
   entry.x = entry.x or {}
@@ -105,7 +105,7 @@ local function decline(key, entry, request, refusal)
   return {'recorded'}
 end
 
--- `decider` is this decision's own id. A turn is a courtesy among deciders: `decide` does not need it.
+-- `decider` is this decision's own id. The turn keeps two people from deciding at once. `decide` does not check it.
 function operations.take_turn(key, token, decider)
   local entry = load_call(key)
   if not (is_open(entry) and entry.t == token) then return {'stale'} end
@@ -115,6 +115,7 @@ end
 
 -- `token` names the parking. `level` is the one granted, or 0 to deny.
 function operations.decide(key, token, decider, level, by, note, denial)
+  if level == 0 then require_repaired(key) end -- a denial says that it has not run. An approval can go ahead
   local entry = load_call(key)
   if entry and entry.a and entry.a.id == decider then return {'recorded'} end
   if not (is_open(entry) and entry.t == token) then return {'stale'} end
@@ -129,95 +130,6 @@ function operations.decide(key, token, decider, level, by, note, denial)
     refuse_parked(key, entry, denial)
   end
   return {'recorded'}
-end
-
--- A cancellation spares members sent later, so a resent one hits no later parking.
-function operations.cancel_parked(key, cancelled_at, outcome)
-  local entry, hit, spared = load_call(key), {}, {}
-  if not (entry and (entry.s == 'parked' or entry.s == 'approved')) then return {'stale'} end
-  for _, member in ipairs(entry.m) do
-    table.insert((entry.p.sent[member] or math.huge) <= cancelled_at and hit or spared, member)
-  end
-  if #hit == 0 then return {'stale'} end
-  if #spared == 0 or predates_loss(key, entry) then
-    refuse_parked(key, entry, outcome)
-    return {'recorded'}
-  end
-  for _, member in ipairs(hit) do
-    answer(key, member, outcome, true)
-    entry.p.sent[member] = nil
-  end
-  entry.m = spared
-  save(key, entry, entry.at)
-  due_by(key, now)
-  return {'recorded'}
-end
-
--- Adds a call's pending replies to `found`, and returns their size.
-local function owed_now(key, entry, found)
-  local bytes, parked = 0, entry and entry.s == 'parked' and 1 or 0
-  for _, member in ipairs(redis.call('HKEYS', key .. ':owed')) do
-    -- One that was answered by an earlier parking has no part in this one's wait, or its decision.
-    local current = entry and (entry.m and is_member(entry, member) or redis.call('EXISTS', key .. ':' .. member) == 0)
-    if not (current and entry.s == 'parked') then
-      local text = redis.call('HGET', key .. ':owed', member)
-      table.insert(found, {key, member, text, current and entry.a and cjson.encode(entry.a) or '', parked})
-      bytes = bytes + #text
-    end
-  end
-  return bytes
-end
-
-local function sweep_call(key, expired, found)
-  local entry = load_call(key)
-  if entry and entry.s == 'parked' and entry.p.ends <= now then refuse_parked(key, entry, expired) end
-  if entry and entry.p and is_active(entry) then
-    -- The first time, a newer request may be running it, and then the members must be there to hear how it ends.
-    if entry.p.offered and entry.l > now then
-      index(key, 'due', entry.l)
-      return 0
-    end
-    entry.p.offered = true
-    save(key, entry, entry.at)
-  end
-  local bytes = owed_now(key, entry, found)
-  if entry and entry.s == 'parked' then
-    index(key, 'due', bytes > 0 and math.min(now + lease, entry.p.ends) or entry.p.ends)
-  elseif bytes > 0 then
-    index(key, 'due', now + lease) -- whoever took them has a lease's time before they are offered again
-  else
-    redis.call('ZREM', shard_of(key) .. 'due', key)
-    redis.call('ZREM', shard_of(key) .. 'parked', key)
-  end
-  return bytes
-end
-
--- Returns {key, member, its record, the decision, whether the call is still parked} for each pending reply, and then
--- the error of each entry that cannot be read.
-function operations.sweep(key, most, expired)
-  local found, errors, bytes = {}, {}, 0
-  for _, call in ipairs(due_in(key, 'due', most)) do
-    index(call, 'due', now + lease) -- first, so that one that cannot be read does not stay in front
-    local ok, result = pcall(sweep_call, call, expired, found)
-    if ok then bytes = bytes + result else table.insert(errors, cause_of(result)) end
-    if bytes > SWEPT_BYTES then break end
-  end
-  return {found, errors}
-end
-
--- Kafka has acknowledged this member's final reply.
-function operations.paid(key, member)
-  if redis.call('HDEL', key .. ':owed', member) == 0 then return 0 end
-  redis.call('PEXPIRE', key .. ':' .. member, whole(retention))
-  local entry = load_call(key)
-  if redis.call('EXISTS', key .. ':owed') == 0 then
-    redis.call('ZREM', shard_of(key) .. 'due', key)
-    if entry then
-      entry.owed = nil
-      save(key, entry, entry.at)
-    end
-  end
-  return 1
 end
 
 -- Takes the shard's next announcement, as {key, the parking's token, the ask}. They have a set of their own, so that a
@@ -240,18 +152,17 @@ function operations.announced(key, token)
   return entry and entry.t == token and redis.call('ZREM', shard_of(key) .. 'unannounced', key) or 0
 end
 
--- `tenants` and `most` are false for all. Returns their number, then the oldest as {since, key}.
-function operations.list_parked(key, tenants, most)
-  local wanted, total, oldest = {}, 0, {}
+-- Returns {since, key, tenant, tool, level} for each call that can be decided. `tenants` is false for all.
+function operations.list_parked(key, tenants)
+  local wanted, found = {}, {}
   for _, tenant in ipairs(tenants or {}) do wanted[tenant] = true end
   for _, call in ipairs(redis.call('ZRANGE', shard_of(key) .. 'parked', 0, -1)) do
     local readable, entry = pcall(load_call, call)
     if readable and is_open(entry) and (not tenants or wanted[entry.tenant]) then
-      total = total + 1
-      if total <= (most or total) then table.insert(oldest, {entry.p.at, call}) end
+      table.insert(found, {entry.p.at, call, entry.tenant, entry.tool, entry.p.level})
     end
   end
-  return {total, oldest}
+  return found
 end
 
 -- What the approver is shown, since when and until when. Nothing, if there is nothing to decide.

@@ -1,18 +1,29 @@
 -- How an attempt goes on and ends.
 
 -- A caller that is no longer the owner gets 'stale', and must ask again what to say.
-function operations.record(key, token, fingerprint, request, tenant, id, tool, status, outcome, idempotent, sent_at)
+function operations.record(
+  key, token, fingerprint, request, tenant, id, tool, status, outcome, idempotent, sent_at, user
+)
+  outlive(sent_at)
   local stored = redis.call('GET', key)
-  local finished = status == 'success' and finish_first(key, stored, token, fingerprint, tool, outcome)
+  local finished = status == 'success' and finish_first(key, stored, token, fingerprint, tool, outcome, user)
   if finished then return finished end
   local ask = {
     token = token, fingerprint = fingerprint, request = request, tenant = tenant, id = id, tool = tool,
-    idempotent = idempotent, sent_at = sent_at,
+    idempotent = idempotent, sent_at = sent_at, user = user,
   }
   local entry = parse_call(stored) or new_entry(ask) -- Redis lost the claim, but its owner knows what happened
-  if entry.f ~= fingerprint or not (entry.t == token or (entry.t == '' and status == 'success')) then
+  if status == 'success' and (marker_of(shard_of(key)).repair or (entry.w and entry.s == 'done')) then
+    -- The entry may be out of date, and a success is true whatever it says.
+    restore_success(key, entry, ask, outcome)
+    return {entry.o == outcome and 'recorded' or 'stale'}
+  end
+  require_repaired(key)
+  if not (entry.t == token or (entry.t == '' and status == 'success')) or (entry.f ~= fingerprint and not entry.w) then
     return {'stale'}
   end
+  if entry.s == 'running' then join(entry, request) end
+  entry.f, entry.u, entry.w = fingerprint, user, nil
   if entry.s == 'done' or entry.s == 'failed' then
     if entry.o == outcome then return {'recorded'} end
     -- A person said "not applied", nobody has claimed since, and the owner knows better.
@@ -30,16 +41,19 @@ function operations.record(key, token, fingerprint, request, tenant, id, tool, s
   return fail(key, entry, ask, outcome)
 end
 
-function operations.renew(key, token)
+-- `coming` is the owner's next token, whose claim may have been granted without the owner hearing of it.
+function operations.renew(key, token, coming)
   local entry = load_call(key)
-  if not (entry and entry.t == token and is_active(entry)) then return {'stale'} end
+  if not (entry and is_active(entry)) then return {'stale'} end
+  if entry.t ~= token and entry.t ~= coming and not (entry.t == '' and entry.s == 'running') then return {'stale'} end
   entry.l = entry.l > 0 and now + lease or 0 -- a renewal that was under way must not undo a hand-over
-  save(key, entry)
+  save(key, entry, entry.at)
   return {'recorded'}
 end
 
 -- The attempt is over and another is to come: by this owner or, if it hands over or dies, by anyone.
 function operations.rest(key, token, may_have_applied, hand_over)
+  require_repaired(key)
   local entry = load_call(key)
   if not (entry and entry.t == token and is_active(entry)) then return {'stale'} end
   entry.s, entry.d, entry.l = 'retrying', entry.d or may_have_applied or nil, hand_over and 0 or now + lease
@@ -49,6 +63,7 @@ end
 
 -- The attempt never began, so it does not count. Its owner will claim again.
 function operations.unstart(key, token)
+  require_repaired(key)
   local entry = load_call(key)
   if not (entry and entry.t == token and is_active(entry)) then return {'stale'} end
   if entry.s == 'running' then
@@ -58,8 +73,9 @@ function operations.unstart(key, token)
   return {'recorded'}
 end
 
--- A person's word on one attempt. `outcome` is false for "not applied".
+-- An operator settles one unknown attempt. `outcome` is false for "not applied".
 function operations.resolve(key, token, outcome, by, note)
+  keep_for(longest_retention(require_repaired(key))) -- the workers' retention may be longer than the operator's
   local entry = load_call(key)
   if not entry or entry.t ~= token then return {'stale'} end
   if entry.s ~= 'unknown' then

@@ -39,12 +39,14 @@ do
       entry.o, entry.m = nil, nil
       if keep and redis.call('PTTL', key) < retention then redis.call('PEXPIRE', key, whole(retention)) end
     end
-    return {entry and cjson.encode(entry) or '', marker and marker.since or now, now - retention, now}
+    local trusted = marker and not awaits_repair(marker)
+    return {entry and cjson.encode(entry) or '', trusted and marker.since or now, expired_before(marker or {}), now}
   end
 
   -- Put a forgotten call back as unknown, so that it can be resolved. `seen_at` is the time of the entry that the
   -- operator saw, or 0.
   function operations.reinstate(key, fingerprint, request, tenant, id, tool, seen_at)
+    require_repaired(key)
     local entry = load(key)
     if entry and not (entry.s == 'failed' and entry.at == seen_at) then return 0 end
     local ask = {token = '', fingerprint = fingerprint, request = request, tenant = tenant, id = id, tool = tool}

@@ -1,5 +1,6 @@
--- Limits across the fleet. A limit is {name, kind, size, waits}: kind 'rate' is starts a second, with a second's
--- worth at once; kind 'count' is holders at once. They all live in one shard, so that a call takes all its limits or none.
+-- Limits across the fleet. A limit is {name, kind, size, waits}: a 'rate' allows `size` starts a second, in
+-- bursts of up to a second's worth, and a 'count' allows `size` holders at once.
+-- They all live in one shard, so that a call takes all its limits or none.
 
 local WAITER_LIFE = 300 -- a worker that waits asks more often than this
 
@@ -87,7 +88,7 @@ function operations.acquire(key, tokens, worker, limits)
   return {granted, in_the_way, math.ceil(limit.wait)}
 end
 
--- Keeping restores a place that lapsed: its handler is running all the same.
+-- Renews or releases places. A renewal also restores a place that has lapsed, since its handler is still running.
 function operations.hold(key, name, tokens, keep)
   local holders = shard_of(key) .. 'limit:' .. name .. ':holders'
   if keep then hold_places(holders, tokens) else redis.call('ZREM', holders, unpack(tokens)) end

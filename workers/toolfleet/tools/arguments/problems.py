@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from jsonschema_rs import ValidationError
 
-from toolfleet.tools.results.encoding import clean
+from toolfleet.tools.arguments.paths import Path, value_at
+from toolfleet.tools.text import clean
 from toolfleet_contracts import Issue, jsontext
 
 MAX_ISSUES = 50
+MAX_PROBLEMS = 5000
 MAX_PATH_LENGTH = 200
 MAX_MESSAGE_LENGTH = 400
-
-Path = tuple[str | int, ...]
 
 TYPE_WORDS = {
     "string": "a string",
@@ -83,18 +84,12 @@ def to_issues(problems: Sequence[Problem]) -> list[Issue]:
     return issues
 
 
-def value_at(value: Any, path: Path) -> Any:
-    for step in path:
-        value = value[step]
-    return value
-
-
 def explain(errors: Iterable[ValidationError], root: Any) -> Iterator[Problem]:
     for error in errors:
-        path = _path(error, root)
+        path = path_of(error, root)
         rule, facts = error.kind.name, error.kind.as_dict()
         if rule in ("anyOf", "oneOf"):
-            branches = [list(explain(branch, root)) for branch in error.kind.context]  # type: ignore[attr-defined]
+            branches = [list(islice(explain(branch, root), MAX_PROBLEMS)) for branch in error.kind.context]  # type: ignore[attr-defined]
             problems = _closest(branches, path, root)
         elif rule == "required":
             problems = [Problem((*path, str(facts["property"])), "is required", rule)]
@@ -152,7 +147,7 @@ def _closest(branches: list[list[Problem]], path: Path, root: Any) -> list[Probl
     return min(zip(right_type, tags, strict=True), key=lambda pair: (len(pair[1]), len(pair[0])))[0]
 
 
-def _path(error: ValidationError, value: Any) -> Path:
+def path_of(error: ValidationError, value: Any) -> Path:
     """The error's true path: the library reports the key "7" as the index 7, and leaves out empty keys."""
     path: list[str | int] = []
     for step in (step for step in error.instance_path if step != ""):

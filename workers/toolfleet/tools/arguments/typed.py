@@ -4,40 +4,32 @@ The schema that the model is shown judges the JSON first, so that pydantic's con
 right JSON type. Pydantic then builds the objects and runs the user's own validators.
 """
 
-import dataclasses
 import math
 import re
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+import jsonschema_rs
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import ErrorDetails, SchemaError, core_schema
+from pydantic_core import SchemaError, core_schema
 
-from toolfleet.tools.arguments.problems import FORMAT_WORDS, Path, Problem
-from toolfleet.tools.arguments.validation import Validator
+from toolfleet.store.file import MARK
+from toolfleet.tools.arguments.binding import further_problems, rounding_problems
+from toolfleet.tools.arguments.digits import Digits
+from toolfleet.tools.arguments.paths import Path, leaves, value_at
+from toolfleet.tools.arguments.problems import Problem, path_of
+from toolfleet.tools.arguments.validation import Validator, copy_of
 from toolfleet.tools.errors import DefinitionError, ToolError
 from toolfleet_contracts import jsontext
 
-_LONG_INTEGER = re.compile(rb"\d{16}")  # every integer of 15 digits is exact as a float
-_SHAPE_ERROR = re.compile(r"missing|literal_error|enum|extra_forbidden|unexpected_keyword_argument|\w+_type")
 _STARTS_WITH_DATE = re.compile(r"\d{4}-\d\d-\d\d").match
 # Pydantic parses these itself, but would read "2026" as seconds since 1970. Formats not named here are left to it.
 _FORMATS = {
     "date": lambda text: len(text) == 10 and _STARTS_WITH_DATE(text) is not None,
     "date-time": lambda text: _STARTS_WITH_DATE(text) is not None,
 }
-_PARSING_WORDS = {
-    "date_parsing": FORMAT_WORDS["date"],
-    "date_from_datetime_parsing": FORMAT_WORDS["date"],
-    "datetime_parsing": FORMAT_WORDS["date-time"],
-    "datetime_from_date_parsing": FORMAT_WORDS["date-time"],
-    "time_parsing": FORMAT_WORDS["time"],
-    "time_delta_parsing": FORMAT_WORDS["duration"],
-    "uuid_parsing": FORMAT_WORDS["uuid"],
-    "missing": "is required",
-}
+_A_DECIMAL = {"type": "number", "title": "a Decimal"}
 
 
 class _ClosedSchema(GenerateJsonSchema):
@@ -64,6 +56,13 @@ class _ClosedSchema(GenerateJsonSchema):
         return generated
 
 
+class _DecimalFinder(_ClosedSchema):
+    """The same schema, except that a number fails wherever a Decimal would take it. The failures are those places."""
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        return {"type": ["number", "string"], "not": _A_DECIMAL}
+
+
 def _close(schema: JsonSchemaValue) -> JsonSchemaValue:
     if "properties" in schema:
         schema.setdefault("additionalProperties", False)
@@ -73,12 +72,13 @@ def _close(schema: JsonSchemaValue) -> JsonSchemaValue:
 class TypedValidator(Validator):
     """Validates against a pydantic model or any other type that pydantic knows, and builds a value of it."""
 
-    __slots__ = ("_extra", "_parse")
+    __slots__ = ("_decimals", "_extra", "_parse")
 
     def __init__(self, kind: Any) -> None:
         try:
             adapter: TypeAdapter[Any] = TypeAdapter(kind)
             schema = adapter.json_schema(schema_generator=_ClosedSchema)
+            finder = adapter.json_schema(schema_generator=_DecimalFinder) if _may_have_decimals(schema) else None
         except (PydanticUserError, SchemaError, TypeError, NameError) as error:
             raise DefinitionError(
                 f"a type has no JSON form ({str(error).splitlines()[0].split('. ')[0]}); "
@@ -93,23 +93,65 @@ class TypedValidator(Validator):
         self._parse = adapter.validator.validate_json
         # Otherwise a union could fall back on a smaller model and drop the properties that it lacks.
         self._extra: Literal["forbid"] | None = None if _allows_extra(schema) else "forbid"
+        self._decimals = None
+        if finder and any(leaf == _A_DECIMAL["title"] for _, leaf in leaves(finder)):
+            self._decimals = jsonschema_rs.validator_for(finder, offline=True, validate_formats=False)
+
+    @property
+    def has_decimals(self) -> bool:
+        return self._decimals is not None
+
+    @property
+    def takes_files(self) -> bool:
+        return any(leaf == MARK for _, leaf in leaves(self.schema))
+
+    def _with_exact_decimals(self, value: dict[str, Any], digits: Digits) -> dict[str, Any]:
+        """Replaces rounded numbers by their original text, from which pydantic makes an exact Decimal."""
+        places = _decimal_places(self._decimals.iter_errors(value), value) if self._decimals else None
+        if not (rounded := [path for path in places or () if path in digits]):
+            return value
+        if rounded == [()]:  # structured output may be a bare number
+            return digits[()]  # type: ignore[return-value]
+        value = copy_of(value)
+        for path in rounded:
+            value_at(value, path[:-1])[path[-1]] = digits[path]
+        return value
 
     def _bind(self, value: dict[str, Any], problems: list[Problem]) -> Any:
         text = jsontext.dumps(value)
         try:
             bound = self._parse(text, extra=self._extra)
         except ValidationError as error:
-            problems += _further_problems(error, value, problems)
+            problems += further_problems(error, value, problems)
         except ToolError as error:
             problems.append(Problem((), error.message))
         except Exception:
             if not problems:  # otherwise a user's validator has tripped over what is reported already
                 raise
         else:
-            if _LONG_INTEGER.search(text):
-                problems += _rounded(value, bound)
+            problems += rounding_problems(value, text, bound)
             return bound
         return None
+
+
+def _may_have_decimals(schema: Any) -> bool:
+    return any(leaf == "number" for _, leaf in leaves(schema))
+
+
+def _decimal_places(errors: Iterable[jsonschema_rs.ValidationError], value: Any) -> list[Path] | None:
+    """Where the value has numbers for Decimals. None if it fails for another reason, as a union's other choices do."""
+    places: list[Path] = []
+    for error in errors:
+        if error.kind.name in ("anyOf", "oneOf"):
+            choices = (_decimal_places(choice, value) for choice in error.kind.context)  # type: ignore[attr-defined]
+            if (chosen := next((found for found in choices if found is not None), None)) is None:
+                return None
+            places += chosen
+        elif error.kind.name == "not" and _A_DECIMAL in error.kind.as_dict().values():
+            places.append(path_of(error, value))
+        else:
+            return None
+    return places
 
 
 def _allows_extra(schema: Any) -> bool:
@@ -120,77 +162,4 @@ def _allows_extra(schema: Any) -> bool:
 
 
 def _formats_in(schema: Any) -> Iterator[str]:
-    return (leaf for path, leaf in _leaves(schema) if path[-1] == "format" and isinstance(leaf, str))
-
-
-def _further_problems(error: ValidationError, value: Any, known: list[Problem]) -> list[Problem]:
-    """Pydantic's problems, but for those at, above or below a place where the schema has found one."""
-    faulty = {problem.path for problem in known}
-    above = {path[:length] for path in faulty for length in range(len(path))}
-    found: dict[Path, Problem] = {}
-    details = error.errors(include_url=False)
-    # Shape is the schema's to judge: such complaints here come from the alternatives of a union that were not meant.
-    beyond_shape = [detail for detail in details if not _SHAPE_ERROR.fullmatch(detail["type"])]
-    for detail in beyond_shape if known or beyond_shape else details:
-        path = _place(detail, value)
-        if path in above or any(path[:length] in faulty for length in range(len(path) + 1)):
-            continue
-        # Each alternative of a union complains; the user's own words say the most.
-        if path not in found or detail["type"] == "value_error":
-            found[path] = Problem(path, _words(detail))
-    return list(found.values())
-
-
-def _place(detail: ErrorDetails, value: Any) -> Path:
-    """Pydantic's location, without the names of union alternatives that it mixes in."""
-    path: list[str | int] = []
-    for step in detail["loc"]:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            continue
-        path.append(step)
-    return (*path, detail["loc"][-1]) if detail["type"] == "missing" else tuple(path)
-
-
-def _words(detail: ErrorDetails) -> str:
-    if detail["type"] in _PARSING_WORDS:
-        return _PARSING_WORDS[detail["type"]]
-    message = re.sub(r"^(Value error|Assertion failed), ", "", detail["msg"])
-    if message.startswith(("Input should", "Decimal input should")):  # pydantic's own, which name only the rule
-        return "must" + message.partition("should")[2]
-    # A user's validator, or a parser that it called, may have quoted the value.
-    for _, leaf in _leaves(detail["input"]):
-        if leaf is None or isinstance(leaf, bool):
-            continue
-        for text in {str(leaf), str(leaf).strip(), repr(leaf)[1:-1] if isinstance(leaf, str) else ""}:
-            if len(text) > 100 and (start := message.find(text[:100])) >= 0:  # parsers cut what they quote
-                message = message[:start] + "…"
-            elif text and text in message:
-                word = re.escape(text) if len(text) > 5 else rf"(?<!\w){re.escape(text)}(?!\w)"
-                message = re.sub(word, "…", message)
-    return message or "is not valid"
-
-
-def _rounded(value: Any, bound: Any) -> list[Problem]:
-    """The integers that binding turned into a float of another value."""
-    made = Counter(leaf for _, leaf in _leaves(bound) if isinstance(leaf, float))
-    sent = [(path, leaf) for path, leaf in _leaves(value) if isinstance(leaf, int | float)]
-    made -= Counter(leaf for _, leaf in sent if isinstance(leaf, float))
-    return [
-        Problem(path, "has too many digits for a floating-point number, and would be rounded")
-        for path, leaf in sent
-        if (nearest := float(str(leaf)) if type(leaf) is int else leaf) != leaf and nearest in made
-    ]
-
-
-def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, dict | list | tuple | set | frozenset | deque):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*path, step))
-    else:
-        yield path, value
+    return (leaf for path, leaf in leaves(schema) if path[-1] == "format" and isinstance(leaf, str))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from toolfleet.tools.errors import DefinitionError
 from toolfleet_contracts import jsontext
 from toolfleet_contracts.identity import fingerprint
@@ -10,22 +12,25 @@ from toolfleet_contracts.identity import fingerprint
 Exclusive = str | Sequence[str] | Callable[[dict[str, Any]], Any]
 
 
-def check_exclusive(exclusive: Exclusive, schema: dict[str, Any]) -> None:
+def check_exclusive(exclusive: Exclusive, schema: dict[str, Any], fixed: dict[str, Any]) -> None:
     if callable(exclusive):
         return
     known = schema.get("properties", {})
     for name in exclusive if isinstance(exclusive, list | tuple) else [exclusive]:
-        if not isinstance(name, str) or name not in known:
-            raise DefinitionError(f"exclusive names {name!r}, which is no argument; use one of: {', '.join(known)}")
+        if not isinstance(name, str) or not (name in known or name in fixed):
+            raise DefinitionError(f"exclusive names {name!r}, which is not an argument; use one of: {', '.join(known)}")
 
 
-def exclusion_keys(exclusive: Exclusive, schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
+def exclusion_keys(
+    exclusive: Exclusive, schema: dict[str, Any], arguments: dict[str, Any], fixed: dict[str, Any]
+) -> list[str]:
     """Values alone make the keys, so tools that name an account differently still exclude each other."""
     if callable(exclusive):
         values = [exclusive(jsontext.loads(jsontext.dumps(arguments), jsontext.ANY_DEPTH))]
     else:
         names = [exclusive] if isinstance(exclusive, str) else exclusive
-        values = [arguments.get(name, _default(schema["properties"][name])) for name in names]
+        given = arguments | {name: to_jsonable_python(fixed[name], fallback=str) for name in names if name in fixed}
+        values = [given.get(name, _default(schema["properties"].get(name))) for name in names]
     keys = [key for value in values for key in (value if isinstance(value, list | tuple) else [value])]
     return list(dict.fromkeys(_text(key) for key in keys if key is not None))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolfleet.tools.define.ownership import Owner, current_owner, hook_owner
+from toolfleet.tools.define.wrappers import refusing_unstarted
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +19,7 @@ class Hook:
     async def run(self) -> None:
         token = hook_owner.set(self.owner)
         try:
-            if inspect.isawaitable(returned := self.function()):
+            if inspect.isawaitable(returned := refusing_unstarted(self.function)()):
                 await returned
         finally:
             hook_owner.reset(token)
@@ -29,7 +30,7 @@ class Lifespan:
         self.seen: list[Hook] = []
 
     async def start(self, hooks: Callable[[], list[Hook]]) -> None:
-        """Run the startup hooks that have not run, among them any that those bring."""
+        """Run the startup hooks that have not run, including any that they register."""
         while new := [hook for hook in hooks() if hook not in self.seen]:
             self.seen += new
             for hook in new:
@@ -59,7 +60,7 @@ class Lifespan:
         except Exception as error:
             if failed is None:
                 raise
-            # Closing what never opened tends to fail, and must not hide why it never opened.
+            # After a failed startup a shutdown hook often fails too, and must not hide the first error.
             failed.add_note(f"A shutdown hook then failed too: {error!r}")
         if failed is not None:
             raise failed

@@ -51,7 +51,7 @@ class Address:
 
 @dataclass(slots=True, frozen=True)
 class Directions:
-    """All that a subprocess is told about an origin."""
+    """What a subprocess needs to import a tool's handler, schema and hooks."""
 
     handler: Address
     schema: Address | dict[str, Any] | None
@@ -74,7 +74,7 @@ class Origin:
         _names(self.handler, "the handler")
 
     def directions(self) -> Directions:
-        """Not at registration: a decorator runs before its function has a name in the module."""
+        """Call this after the import, since a decorator runs before its function has a name in the module."""
         schema = Address.of(self.schema, "the schema's model") if isinstance(self.schema, type) else self.schema
         hooks = [getattr(hook, "__module__", None) for hook in self.hooks()]
         return Directions(Address.of(self.handler, "the handler"), schema, self._holders() if hooks else [], hooks)

@@ -13,7 +13,7 @@ Owner = ModuleType | None
 hook_owner: ContextVar[Owner] = ContextVar("hook_owner", default=None)
 """What a hook, or a task that it starts, registers belongs to the module that registered the hook."""
 replaced: WeakSet[ModuleType] = WeakSet()
-"""Modules that a reload has replaced. Their hooks are still winding down, and must not undo their successors' work."""
+"""Modules that a reload has replaced. Their shutdown hooks must not remove the tools that the new module added."""
 _ranks = itertools.count()
 
 
@@ -30,7 +30,7 @@ def current_owner() -> Owner:
 
 @dataclass(slots=True, eq=False)
 class Provenance:
-    """Shared by a tool and its prefixed copies."""
+    """Who registered a tool, and when. The tool and its prefixed copies share one."""
 
     owner: Owner = field(default_factory=current_owner)
     rank: int = field(default_factory=lambda: next(_ranks))

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from toolfleet.tools.define.credentials import Resolver
 from toolfleet.tools.define.hooks import Hook, Lifespan
 from toolfleet.tools.define.ownership import Owner, current_owner
 from toolfleet.tools.define.tool import RESERVED_PREFIX, Tool
 from toolfleet.tools.errors import DefinitionError
 from toolfleet.tools.secrets.marking import EVERYTHING, Secrets
-from toolfleet_contracts.descriptor import CATALOG_TOOL
+from toolfleet_contracts.descriptor import BUILT_IN_TOOLS
 from toolfleet_contracts.strict import Provider, refusals
 
 every_registry: "WeakSet[Registry]" = WeakSet()
@@ -44,7 +45,7 @@ class Inclusion:
 @dataclass(slots=True)
 class Contents:
     own: dict[str, tuple[Tool, ...]] = field(default_factory=dict)
-    parts: list[Hook | Inclusion] = field(default_factory=list)
+    parts: list[Hook | Inclusion | Resolver] = field(default_factory=list)
     """In the order of registration, which is the order in which hooks run."""
 
 
@@ -60,7 +61,7 @@ class Registry:
         self.providers = providers
         self.includers: WeakSet[Registry] = WeakSet()
         self.open = 0
-        """How many are running its hooks."""
+        """How many `running` blocks are active, in which the startup hooks have run."""
         every_registry.add(self)
 
     @property
@@ -76,16 +77,29 @@ class Registry:
         return [tool for name in sorted(self.index) for tool in self.index[name]]
 
     def secrets_of(self, name: str) -> Secrets | None:
-        """What to hide of a call to `name`, before its gates are asked. One to no known tool may be meant for any."""
+        """What to hide of a call to `name`, before gates choose its tool.
+
+        An unknown name may be a misspelling of any tool, so everything is hidden if any tool has secrets.
+        """
         if len(tools := self.index.get(name, ())) == 1:
             return tools[0].secrets
         if not tools:
-            return EVERYTHING if name != CATALOG_TOOL and any(tool.secrets for tool in self.tools()) else None
+            return EVERYTHING if name not in BUILT_IN_TOOLS and any(tool.secrets for tool in self.tools()) else None
         distinct = {tool.secrets.to_header(): tool.secrets for tool in tools if tool.secrets is not None}
         return EVERYTHING if len(distinct) > 1 else next(iter(distinct.values()), None)
 
+    def resolver(self, tool: str, scope: str | None, credential: str) -> Resolver | None:
+        """The credential's newest resolver in the tool's own toolbox, or else in the nearest toolbox including it."""
+        for part in self.inclusions:
+            name = tool.removeprefix(part.prefix)
+            is_theirs = tool.startswith(part.prefix) and any(t.scope == scope for t in part.registry.candidates(name))
+            if is_theirs and (found := part.registry.resolver(name, scope, credential)):
+                return found
+        newest_first = reversed(self.contents.parts)
+        return next((part for part in newest_first if isinstance(part, Resolver) and part.name == credential), None)
+
     def put(self, name: str, tools: Iterable[Tool]) -> None:
-        """Make these the name's own tools."""
+        """Replace the tools that this toolbox itself has under this name."""
         own = self.contents.own
         before, own[name] = own.get(name, ()), tuple(tools)
         try:
@@ -118,7 +132,8 @@ class Registry:
         self.reindex([])
 
     def hooks(self) -> list[Hook]:
-        found = ([part] if isinstance(part, Hook) else part.registry.hooks() for part in self.contents.parts)
+        parts = (part for part in self.contents.parts if not isinstance(part, Resolver))
+        found = ([part] if isinstance(part, Hook) else part.registry.hooks() for part in parts)
         return list(dict.fromkeys(hook for hooks in found for hook in hooks))
 
     def hook_functions(self) -> list[Callable[[], Any]]:
@@ -134,7 +149,7 @@ class Registry:
                 self.open -= 1
 
     def family(self) -> list["Registry"]:
-        """This and all that it includes, each after what it includes."""
+        """This registry and all that it includes. An included one comes before the one that includes it."""
         return list(dict.fromkeys([*(member for part in self.inclusions for member in part.registry.family()), self]))
 
     def reindex(self, names: Iterable[str] | None = None) -> None:

@@ -4,13 +4,11 @@ import asyncio
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_args, get_type_hints
 
-import docstring_parser
 from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
@@ -18,9 +16,10 @@ from typing_extensions import TypedDict  # pydantic refuses typing's before Pyth
 from toolfleet.tools.arguments.typed import TypedValidator
 from toolfleet.tools.arguments.validation import Validator
 from toolfleet.tools.context import ToolContext
+from toolfleet.tools.define import wrappers
+from toolfleet.tools.define.docstrings import read_docstring
+from toolfleet.tools.define.wrappers import Function, refusing_unstarted
 from toolfleet.tools.errors import DefinitionError
-
-Function = Callable[..., Any]
 
 
 @dataclass(slots=True)
@@ -36,6 +35,8 @@ class Parts:
     hooks: dict[str, Handler]
     validator: Validator
     description: str
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """The keywords that a partial has bound. A caller cannot pass them."""
 
 
 def from_schema(function: Function, schema: Any, hooks: dict[str, Function]) -> Parts:
@@ -57,7 +58,8 @@ def from_function(function: Function, hooks: dict[str, Function]) -> Parts:
     contexts = [name for name, hint in hints.items() if _is_context(hint)]
     names = [name for name in hints if name not in contexts]
     description, notes = _read_docstring(function)
-    model = names[0] if len(names) == 1 and _is_model(hints[names[0]]) else None
+    fixed = wrappers.bound_keywords(function)
+    model = names[0] if len(names) == 1 and not fixed and _is_model(hints[names[0]]) else None
     if model is not None:
         validator = TypedValidator(hints[model])
         _require_object(validator)
@@ -69,9 +71,10 @@ def from_function(function: Function, hooks: dict[str, Function]) -> Parts:
                 schema.setdefault("description", notes[name])
     return Parts(
         _by_keyword(function, contexts, model),
-        {name: _hook_by_keyword(hook, f"the {name}", contexts, names, model) for name, hook in hooks.items()},
+        {name: _hook_by_keyword(hook, f"the {name}", contexts, names, model, fixed) for name, hook in hooks.items()},
         validator,
         description or validator.schema.get("description", ""),
+        fixed,
     )
 
 
@@ -93,11 +96,13 @@ def gate(function: Function) -> None:
 def taking_one(function: Callable[[Any], Any]) -> Handler:
     """A gate or a policy function, which gets one argument and no more."""
 
+    run = refusing_unstarted(function)
+
     async def call(_: ToolContext, argument: Any) -> Any:
-        answer = await function(argument)
+        answer = await run(argument)
         return await answer if isinstance(answer, asyncio.Future) else answer
 
-    return Handler(call, True) if _is_async(function) else Handler(lambda _, argument: function(argument), False)
+    return Handler(call, True) if _is_async(function) else Handler(lambda _, argument: run(argument), False)
 
 
 def returned_model(function: Function) -> type[BaseModel] | None:
@@ -111,26 +116,32 @@ def returned_model(function: Function) -> type[BaseModel] | None:
 
 
 def _by_keyword(function: Function, contexts: list[str], model: str | None) -> Handler:
+    run = refusing_unstarted(function)
+
     def call(ctx: ToolContext, bound: Any) -> Any:
         arguments = bound if model is None else {model: bound}
         if contexts:
             arguments = arguments.copy()
             for name in contexts:
                 arguments[name] = ctx
-        return function(**arguments)
+        return run(**arguments)
 
     return Handler(call, _is_async(function))
 
 
-def _hook_by_keyword(hook: Function, role: str, contexts: list[str], names: list[str], model: str | None) -> Handler:
+def _hook_by_keyword(
+    hook: Function, role: str, contexts: list[str], names: list[str], model: str | None, fixed: dict[str, Any]
+) -> Handler:
     """A check or a reconcile takes any of the handler's parameters, by name."""
     wanted: list[str] = []
     own_contexts = []
+    run, own = refusing_unstarted(hook), wrappers.bound_keywords(hook)
+    known = [name for name in (*names, *fixed) if name not in own]
     for name, parameter in _signature(hook, role).parameters.items():
         by_name = parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         if parameter.kind is Parameter.VAR_KEYWORD:
-            wanted = names
-        elif by_name and name in names:
+            wanted = known
+        elif by_name and name in known:
             wanted.append(name)
         elif by_name and (name in (*contexts, "ctx") or parameter.annotation in (ToolContext, "ToolContext")):
             own_contexts.append(name)
@@ -138,8 +149,8 @@ def _hook_by_keyword(hook: Function, role: str, contexts: list[str], names: list
             raise DefinitionError(f"{role} takes {name!r}; it can take, by name: {', '.join(['ctx', *names])}")
 
     def call(ctx: ToolContext, bound: Any) -> Any:
-        arguments = {name: bound[name] if model is None else bound for name in wanted}
-        return hook(**arguments, **dict.fromkeys(own_contexts, ctx))
+        arguments = {name: fixed[name] if name in fixed else bound if model else bound[name] for name in wanted}
+        return run(**arguments, **dict.fromkeys(own_contexts, ctx))
 
     return Handler(call, _is_async(hook))
 
@@ -149,16 +160,16 @@ def _positional(function: Function, role: str) -> Handler:
         _signature(function, role).bind(None, None)
     except TypeError:
         raise DefinitionError(f"{role} has the wrong parameters; make it take (ctx, arguments)") from None
-    return Handler(function, _is_async(function))
+    return Handler(refusing_unstarted(function), _is_async(function))
 
 
 def _signature(function: Function, role: str) -> inspect.Signature:
     if not callable(function):
         raise DefinitionError(f"{role} is a {type(function).__name__}; pass a function")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DefinitionError(f"{role} is a generator, whose body would never run; use return instead of yield")
+    if wrappers.is_generator(function):
+        raise DefinitionError(f"{role} {wrappers.NEVER_RAN}")
     try:
-        return inspect.signature(function)
+        return wrappers.open_signature(function)
     except ValueError:
         raise DefinitionError(f"{role} has no signature to read; wrap it in a function of your own") from None
 
@@ -172,7 +183,7 @@ def _hint(function: Function, parameter: Parameter) -> Any:
     if parameter.annotation is Parameter.empty:
         example = "ToolContext" if name == "ctx" else "str"
         raise DefinitionError(f"{name!r} has no type annotation; add one, such as `{name}: {example}`")
-    inner = _innermost(function)
+    inner = wrappers.innermost(function)
     namespace = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
     try:
         # One at a time, so that a return type imported only for type checkers does no harm.
@@ -192,25 +203,13 @@ def _field(hint: Any, default: Any) -> Any:
 
 
 def _read_docstring(function: Function) -> tuple[str, dict[str, str]]:
-    """The description, and the notes on parameters."""
-    parsed = docstring_parser.parse(inspect.getdoc(_innermost(function)) or "")
-    separator = "\n\n" if parsed.blank_after_short_description else "\n"
-    description = separator.join(filter(None, (parsed.short_description, parsed.long_description)))
-    return description, {
-        note.arg_name: " ".join(note.description.split()) for note in parsed.params if note.description
-    }
+    return read_docstring(inspect.getdoc(wrappers.innermost(function)))
 
 
 def _require_object(validator: Validator) -> None:
     kind = validator.schema.get("type", "object")
     if "object" not in (kind if isinstance(kind, list) else [kind]):
         raise DefinitionError('arguments are always an object; give the schema "type": "object" and properties')
-
-
-def _innermost(function: Function) -> Any:
-    while isinstance(function, partial):
-        function = function.func
-    return inspect.unwrap(function)
 
 
 def _is_async(function: Function) -> bool:

@@ -8,8 +8,10 @@ from typing import Any, Literal, Required, TypedDict, get_args
 
 from pydantic import BaseModel
 
+from toolfleet.tools.arguments.digits import Digits
 from toolfleet.tools.arguments.validation import Checked, Validator
 from toolfleet.tools.context import ToolContext
+from toolfleet.tools.define.credentials import checked_names
 from toolfleet.tools.define.exclusion import Exclusive, check_exclusive, exclusion_keys
 from toolfleet.tools.define.origin import Origin
 from toolfleet.tools.define.ownership import Provenance
@@ -23,6 +25,10 @@ _LEAST_MEMORY_MB = 64
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 Gate = Callable[[ToolContext], bool | Awaitable[bool]]
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
 
 
 class Options(TypedDict, total=False):
@@ -54,10 +60,16 @@ class Options(TypedDict, total=False):
     """Attempts a second, across the fleet."""
     concurrency: int | None
     """Attempts running at once, across the fleet."""
+    breaker: bool
+    """Hold the tool's calls while its backend keeps failing, and probe it with one call at a time."""
+    max_wait: float
+    """Seconds that a call may wait for a `retry_after` or the breaker."""
     exclusive: Exclusive | None
     """Names of arguments, or a function of the arguments. A tenant's calls that share a value run one at a time."""
     secret: str | Sequence[str] | None
     """Arguments to keep out of audit entries, logs and listings: names, or paths such as "/card/number"."""
+    credentials: Sequence[str]
+    """Names of credentials to fetch before each attempt. The handler finds them in `ctx.credentials`."""
     scope: str | None
     """A label, such as a tenant or a project. A name has one tool in each scope."""
     available: Gate | None
@@ -88,20 +100,26 @@ class Tool:
     memory_mb: int | None = None
     rate: float | None = None
     concurrency: int | None = None
+    breaker: bool = False
+    max_wait: float = 300
     exclusive: Exclusive | None = None
     secret: str | Sequence[str] | None = None
     secrets: Secrets | None = field(init=False)
+    takes_files: bool = field(init=False)
+    credentials: Sequence[str] = ()
     scope: str | None = None
     available: Gate | None = None
     listed: bool = True
     strict: bool = False
     output_schema: dict[str, Any] | None = None
     provenance: Provenance = field(default_factory=Provenance)
+    fixed: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The keywords that a partial has bound, which `exclusive` and `secret` may name too."""
     handler: Handler
     validator: Validator
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+        if not is_name(self.name):
             raise DefinitionError(
                 "model providers refuse this name; use 1 to 64 ASCII letters, digits, _ or -, "
                 "starting with a letter or _"
@@ -128,9 +146,15 @@ class Tool:
             raise DefinitionError(f"rate is {self.rate!r}; use a finite number of calls a second above 0")
         if self.concurrency is not None and (type(self.concurrency) is not int or self.concurrency < 1):
             raise DefinitionError(f"concurrency is {self.concurrency!r}; use a whole number, 1 or more")
+        if not isinstance(self.breaker, bool):
+            raise DefinitionError(f"breaker is {self.breaker!r}; use True or False")
+        if type(self.max_wait) not in (int, float) or not 0 <= self.max_wait < math.inf:
+            raise DefinitionError(f"max_wait is {self.max_wait!r}; use a finite number of seconds, 0 or more")
         if self.exclusive is not None:
-            check_exclusive(self.exclusive, self.input_schema)
-        self.secrets = find_secrets(self.secret, self.input_schema)
+            check_exclusive(self.exclusive, self.input_schema, self.fixed)
+        self.secrets = find_secrets(self.secret, self.input_schema, self.fixed)
+        self.takes_files = self.validator.takes_files
+        self.credentials = checked_names(self.credentials)
         if not isinstance(self.idempotent, bool):
             raise DefinitionError(f"idempotent is {self.idempotent!r}; use True or False")
         if not isinstance(self.listed, bool):
@@ -157,8 +181,10 @@ class Tool:
         return bool(self.rate or self.concurrency or self.exclusive)
 
     def exclusion_keys(self, arguments: dict[str, Any]) -> list[str]:
-        return exclusion_keys(self.exclusive, self.input_schema, arguments) if self.exclusive else []
+        return exclusion_keys(self.exclusive, self.input_schema, arguments, self.fixed) if self.exclusive else []
 
-    def validate(self, value: dict[str, Any], max_depth: int = jsontext.MAX_DEPTH) -> Checked:
+    def validate(
+        self, value: dict[str, Any], max_depth: int = jsontext.MAX_DEPTH, digits: Digits | None = None
+    ) -> Checked:
         """Never raises, and never changes `value`."""
-        return self.validator.validate(value, max_depth)
+        return self.validator.validate(value, max_depth, digits)

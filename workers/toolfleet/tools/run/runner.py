@@ -8,13 +8,25 @@ from typing import Any, TypeVar
 import structlog
 
 from toolfleet.telemetry.logs import redacted
+from toolfleet.tools.arguments.files import spools_of
 from toolfleet.tools.arguments.validation import Checked
-from toolfleet.tools.context import ToolContext
+from toolfleet.tools.context import ToolContext, set_reports
 from toolfleet.tools.define.signature import Handler, taking_one
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.errors import ToolError
+from toolfleet.tools.reports import Reports
+from toolfleet.tools.results.fault import fault_of
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned, TimedOut, outcome_of, refusal_of
+from toolfleet.tools.run.ending import (
+    Ending,
+    NotStarted,
+    Raised,
+    Returned,
+    TimedOut,
+    outcome_of,
+    refusal_of,
+    shows_backend_failure,
+)
 from toolfleet.tools.run.runs import HookRun, Run, Runs
 
 log = structlog.get_logger()
@@ -24,7 +36,9 @@ _GATE_SECONDS = 5
 
 
 class Runner:
-    def __init__(self, max_threads: int, *, max_stuck: int = 100, grace: float = 1.0) -> None:
+    def __init__(self, max_threads: int, *, max_stuck: int = 100, grace: float = 1.0, max_stored: int = 0) -> None:
+        """`max_stored` is the largest result in bytes when there is a store, and 0 when there is none."""
+        self._max_stored = max_stored
         self._runs = Runs(max_threads, max_stuck, grace)
 
     @property
@@ -40,15 +54,31 @@ class Runner:
         """End a replaced or removed tool's subprocesses, once they have served the calls that they were given."""
         self._runs.pools.retire(tool)
 
+    def drain(self) -> None:
+        """Tell what runs that the worker is shutting down."""
+        for run in self._runs.live:
+            run.drain()
+        self._runs.pools.drain()
+
     async def close(self) -> None:
         await self._runs.close()
 
-    def start(self, tool: Tool, checked: Checked, ctx: ToolContext, timeout: float, max_bytes: int) -> Run[Outcome]:
+    def start(
+        self,
+        tool: Tool,
+        checked: Checked,
+        ctx: ToolContext,
+        timeout: float,
+        max_bytes: int,
+        reports: Reports | None = None,
+    ) -> Run[Outcome]:
         """An attempt: one start of the tool's handler."""
-        run = Run(self._runs, tool.name, timeout, partial(_attempt_ended, tool, ctx, max_bytes), ctx)
+        run = Run(self._runs, tool.name, timeout, partial(_attempt_ended, tool, ctx, max_bytes, self._max_stored), ctx)
         if tool.origin is None:
+            set_reports(ctx, reports)
             return run.start(tool.handler, checked.bound)
-        return run.start_isolated(tool, checked.value, max_bytes)
+        files = spools_of(checked.bound) if tool.takes_files else None
+        return run.start_isolated(tool, checked.value, self._max_stored or max_bytes, reports, files)
 
     def check(self, tool: Tool, checked: Checked, ctx: ToolContext) -> Run[Outcome | None]:
         """The tool's own check. None means that the call may go on."""
@@ -59,7 +89,8 @@ class Runner:
     def reconcile(self, tool: Tool, checked: Checked, ctx: ToolContext, max_bytes: int) -> Run[Outcome | None]:
         """The ok outcome, if the tool's own hook finds that the effect happened. It can confirm nothing else."""
         assert tool.reconcile is not None
-        run = HookRun(self._runs, tool.name, tool.timeout, partial(_reconcile_ended, tool, ctx, max_bytes), ctx)
+        judge = partial(_reconcile_ended, tool, ctx, self._max_stored or max_bytes)
+        run = HookRun(self._runs, tool.name, tool.timeout, judge, ctx)
         return run.start(tool.reconcile, checked.bound)
 
     def gate(self, tool: Tool, ctx: ToolContext) -> Run[bool | Outcome]:
@@ -71,16 +102,26 @@ class Runner:
         )
 
     def call(
-        self, name: str, function: Handler, argument: Any, timeout: float, judge: Callable[[Ending, float], T]
+        self,
+        name: str,
+        function: Handler,
+        argument: Any,
+        timeout: float,
+        judge: Callable[[Ending, float], T],
+        ctx: ToolContext | None = None,
     ) -> Run[T]:
         """A function that belongs to no tool. `judge` must not raise."""
-        return HookRun(self._runs, name, timeout, judge, None).start(function, argument)
+        return HookRun(self._runs, name, timeout, judge, ctx).start(function, argument)
 
 
-def _attempt_ended(tool: Tool, ctx: ToolContext, max_bytes: int, ending: Ending, seconds: float) -> Outcome:
+def _attempt_ended(
+    tool: Tool, ctx: ToolContext, max_bytes: int, max_stored: int, ending: Ending, seconds: float
+) -> Outcome:
     duration_ms = int(seconds * 1e6) / 1000
     try:
-        outcome = outcome_of(tool, ending, ctx.attempt, duration_ms, max_bytes)
+        outcome = outcome_of(tool, ending, ctx.attempt, duration_ms, max_bytes, max_stored)
+        if tool.breaker:
+            outcome.backend_failed = shows_backend_failure(tool, ending)
     except BaseException as error:  # results and exceptions are users' objects, with code of their own
         _log(tool, ctx, error)
         # A result that cannot be read is described in the reply, which stays ok.
@@ -88,6 +129,7 @@ def _attempt_ended(tool: Tool, ctx: ToolContext, max_bytes: int, ending: Ending,
         outcome = outcome_of(tool, stand_in, ctx.attempt, duration_ms, max_bytes)
     if isinstance(ending, Raised):
         _log(tool, ctx, ending.error)
+        outcome.fault = fault_of(ending.error) if outcome.unexpected else None
     return outcome
 
 
@@ -99,6 +141,8 @@ def _check_ended(tool: Tool, ctx: ToolContext, ending: Ending, _: float) -> Outc
         ending = Raised(error)
     if isinstance(ending, Raised):
         _log(tool, ctx, ending.error)
+        if refusal is not None and refusal.unexpected:
+            refusal.fault = fault_of(ending.error)
     elif refusal is not None and refusal.unexpected and isinstance(ending, Returned):
         _log(tool, ctx, TypeError(f"a check returns None, a bool or a message, not {type(ending.value).__name__}"))
     return refusal
@@ -109,17 +153,17 @@ def _reconcile_ended(tool: Tool, ctx: ToolContext, max_bytes: int, ending: Endin
         _log(tool, ctx, ending.error)
     if not isinstance(ending, Returned) or ending.value is None or ending.value is False:
         return None
-    return _attempt_ended(tool, ctx, max_bytes, ending, 0)
+    return _attempt_ended(tool, ctx, max_bytes, 0, ending, 0)
 
 
 def _gate_ended(tool: Tool, ending: Ending, _: float) -> bool | Outcome:
-    if isinstance(ending, NotStarted):  # "closed" could send the call to another scope's handler
+    if isinstance(ending, NotStarted):  # not False, which could send the call to another scope's handler
         return Outcome.failure("transport", ending.reason)
     if isinstance(ending, TimedOut) and not ending.started:
         return Outcome.failure("transport", "the worker was too busy to ask the tool's gate")
     if isinstance(ending, Returned):
         try:
-            return bool(ending.value) and not inspect.isawaitable(ending.value)  # which is truthy, and no answer
+            return bool(ending.value) and not inspect.isawaitable(ending.value)  # an awaitable is truthy
         except BaseException as error:
             ending = Raised(error)
     if isinstance(ending, Raised | TimedOut):

@@ -17,6 +17,8 @@ from toolfleet.tools import context
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define.signature import Handler
 from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.reports import Reports
+from toolfleet.tools.results.encoding import Files
 from toolfleet.tools.run.ending import Cancelled, Crashed, Ending, NotStarted, Raised, Returned, TimedOut
 from toolfleet.tools.run.isolation.messages import Start
 from toolfleet.tools.run.isolation.pool import SubprocessCall
@@ -31,8 +33,8 @@ _STALL_SECONDS = 0.25
 class Runs:
     """What all runs share.
 
-    A function takes no new runs while `max_stuck` of them go on `grace` seconds after they were told to stop.
-    The grace keeps a burst of timeouts that are cleaning up properly from closing a tool.
+    A run is stuck if it goes on after its timeout or cancellation. A function gets no new runs while `max_stuck` of
+    its runs have been stuck for `grace` seconds. The grace lets a burst of timed-out runs clean up first.
     """
 
     def __init__(self, max_threads: int, max_stuck: int, grace: float) -> None:
@@ -109,11 +111,14 @@ class Run(Generic[T]):
                 self._runs.threads.submit(job)
         return self
 
-    def start_isolated(self, tool: Tool, arguments: dict[str, Any], max_bytes: int) -> "Run[T]":
+    def start_isolated(
+        self, tool: Tool, arguments: dict[str, Any], max_bytes: int, reports: Reports | None, files: Files | None
+    ) -> "Run[T]":
         """In one of the tool's subprocesses."""
         if self._start_clock():
             assert self._ctx is not None
-            call = SubprocessCall(Start(self._ctx, arguments, self.began, max_bytes), self._ended)
+            start = Start(self._ctx, arguments, self.began, max_bytes, reports is not None, files)
+            call = SubprocessCall(start, self._ended, reports)
             self._abandon = partial(self._runs.pools.abandon, tool, call)
             self._runs.pools.submit(tool, call)
         return self
@@ -122,6 +127,10 @@ class Run(Generic[T]):
         """Resolve `result` as a cancellation, unless it is resolved already."""
         if self._tick is not None:
             self._interrupt(self._tick, Cancelled)
+
+    def drain(self) -> None:
+        if self._ctx is not None:
+            context.drain(self._ctx)
 
     def time_out(self) -> None:
         if self._tick is not None:
@@ -212,7 +221,7 @@ class Run(Generic[T]):
 
 
 class HookRun(Run[T]):
-    """A hook's timeout becomes a refusal, and a worker that stood still through it has not given the hook its time."""
+    """Gives a hook its time once more if the whole worker was stalled, since a timeout would refuse the call."""
 
     _extended = False
 

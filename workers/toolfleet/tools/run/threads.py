@@ -27,8 +27,8 @@ class Job:
 class Threads:
     """Runs up to `limit` jobs at once, not counting abandoned ones.
 
-    Waking a thread costs more than most checks do. So the threads share a queue, and before one runs a job it only
-    makes sure that a spare is on its way: a hundred quick jobs take one thread, and none waits behind one that blocks.
+    Waking a thread costs more than most checks do. So the threads share a queue, and before a thread runs a job it
+    makes sure that one more is waking up. A hundred quick jobs then take one thread, and none waits behind a slow one.
     """
 
     def __init__(self, limit: int) -> None:
@@ -39,7 +39,7 @@ class Threads:
         self._queue: deque[Job] = deque()
         self._ended: list[tuple[Job, Ending | None]] = []
         self._sleepers: list[threading.Lock] = []
-        self._on_the_way = 0
+        self._waking = 0  # threads that were started or woken, and have not yet looked at the queue
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -60,7 +60,7 @@ class Threads:
         with self._lock:
             self._limit = 0
             while self._sleepers:
-                self._on_the_way += 1
+                self._waking += 1
                 self._sleepers.pop().release()
 
     def _dispatch(self) -> None:
@@ -70,7 +70,7 @@ class Threads:
             self._busy += 1
             with self._lock:
                 self._queue.append(job)
-            if not self._on_the_way:  # read after the append, so a thread that has just arrived will find the job
+            if not self._waking:  # read after the append, so a thread that has just arrived will find the job
                 self._wake(self._loop, 1)
 
     def _uncount(self, job: Job) -> None:
@@ -83,9 +83,9 @@ class Threads:
     def _wake(self, loop: asyncio.AbstractEventLoop, count: int) -> None:
         for _ in range(count):
             with self._lock:
-                if self._on_the_way >= len(self._queue):
+                if self._waking >= len(self._queue):
                     return
-                self._on_the_way += 1
+                self._waking += 1
                 if self._sleepers:
                     self._sleepers.pop().release()
                     continue
@@ -96,7 +96,7 @@ class Threads:
 
     def _refuse_queued(self, loop: asyncio.AbstractEventLoop) -> None:
         with self._lock:
-            self._on_the_way -= 1
+            self._waking -= 1
             jobs, self._queue = self._queue, deque()
         for job in jobs:
             ours = job.claim.acquire(blocking=False)
@@ -107,7 +107,7 @@ class Threads:
         alarm.acquire()
         while True:
             with self._lock:
-                self._on_the_way -= arriving
+                self._waking -= arriving
                 if (job := self._queue.popleft() if self._queue else None) is None:
                     if len(self._sleepers) >= self._limit:
                         return
@@ -115,7 +115,7 @@ class Threads:
             if job is None:
                 arriving = alarm.acquire()
                 continue
-            if self._queue and (arriving or not self._on_the_way):
+            if self._queue and (arriving or not self._waking):
                 self._wake(loop, 2 if arriving else 1)  # two for one, so that jobs that all block start quickly
             self._report(loop, job, _run(job))
             arriving = False

@@ -1,4 +1,4 @@
-"""Timeouts that share timers: a busy worker starts a hundred attempts in the time that one timer's grain covers."""
+"""Timeouts that fall in the same 10 ms share one timer, since a busy worker starts many attempts in that time."""
 
 import asyncio
 import time
@@ -10,10 +10,10 @@ _PER_SECOND = 100
 
 
 class Timeouts(Generic[T]):
-    """Calls `ring` with each item, up to 10 ms after its time."""
+    """Calls `on_timeout` with each item, up to 10 ms after its time."""
 
-    def __init__(self, ring: Callable[[T], None]) -> None:
-        self._ring = ring
+    def __init__(self, on_timeout: Callable[[T], None]) -> None:
+        self._on_timeout = on_timeout
         self._due: dict[int, tuple[set[T], asyncio.TimerHandle]] = {}
 
     def set(self, item: T, moment: float) -> int:
@@ -33,4 +33,4 @@ class Timeouts(Generic[T]):
 
     def _fire(self, tick: int) -> None:
         for item in self._due.pop(tick)[0]:
-            self._ring(item)
+            self._on_timeout(item)

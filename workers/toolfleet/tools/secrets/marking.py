@@ -1,12 +1,12 @@
 """Which of a tool's arguments are secret, read from its option and its schema. No I/O."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
-from urllib.parse import unquote
 
+from toolfleet.tools.arguments.paths import pointer_steps, resolve
 from toolfleet.tools.errors import DefinitionError
 from toolfleet_contracts import jsontext
 
@@ -16,7 +16,7 @@ _SAME_PLACE = ("allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems"
 
 Path = tuple[str, ...]
 Shape = dict[str, "Shape"] | bool
-"""True is secret, and False is not. An object on the way to a secret has its declared keys. Lists add no level."""
+"""Which values are secret, such as `{"amount": False, "card": {"number": True}}`. A list has its items' shape."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,14 @@ def plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def find_secrets(option: str | Sequence[str] | None, schema: dict[str, Any]) -> Secrets | None:
-    """None for a tool that has no secrets."""
+def find_secrets(
+    option: str | Sequence[str] | None, schema: dict[str, Any], fixed: Collection[str] = ()
+) -> Secrets | None:
+    """None for a tool that has no secrets. The `fixed` keywords of a partial never travel, so they need no hiding."""
     named = [option] if isinstance(option, str) else [] if option is None else option
     if not isinstance(named, list | tuple) or not all(isinstance(name, str) for name in named):
         raise DefinitionError(f'secret is {option!r}; use a list such as ["password", "/card/number"]')
+    named = [name for name in named if name.removeprefix("/").partition("/")[0] not in fixed]
     if not named and not re.search(rb'"writeOnly":true|"format":"password"', jsontext.dumps(schema)):
         return None
     places = list(_places(schema, schema, (), ()))
@@ -65,11 +68,11 @@ def find_secrets(option: str | Sequence[str] | None, schema: dict[str, Any]) -> 
     if () in secret:
         return EVERYTHING
     for name in named:
-        secret |= _meant(name, list(declared))
+        secret |= _paths_named(name, list(declared))
     if not secret:
         return None
     names = {_name(path) for path in secret}
-    if not any(mark == "recurs" for _, mark in places):  # or only its name could find a secret further down
+    if not any(mark == "recurs" for _, mark in places):  # in a recursive schema, deep secrets are found only by name
         names -= {_name(path) for path in declared if not any(path[: len(s)] == s for s in secret)}
     return Secrets(_shape((), list(declared), secret), frozenset(names))
 
@@ -78,21 +81,17 @@ def _name(path: Path) -> str:
     return plain(next((step for step in reversed(path) if step != ANY_KEY), ""))
 
 
-def _steps(pointer: str) -> Path:
-    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
-
-
-def _meant(name: str, declared: list[Path]) -> set[Path]:
+def _paths_named(name: str, declared: list[Path]) -> set[Path]:
     def keys(path: Path) -> Path:
         return tuple(step for step in path if step != ANY_KEY)
 
     if name.startswith("/"):
-        found = {path for path in declared if keys(path) == keys(_steps(name))}
+        found = {path for path in declared if keys(path) == keys(pointer_steps(name))}
     else:
         found = {path for path in declared if path[-1] == name}
     if not found:
         known = ", ".join(map(jsontext.pointer, declared[:40])) or "(the schema declares none)"
-        raise DefinitionError(f"secret names {name!r}, which is no argument; use one of: {known}")
+        raise DefinitionError(f"secret names {name!r}, which is not an argument; use one of: {known}")
     return found
 
 
@@ -122,8 +121,8 @@ def _places(schema: Any, root: dict[str, Any], at: Path, refs: tuple[str, ...]) 
     if ref := schema.get("$ref") or schema.get("$dynamicRef"):
         if ref in refs:
             yield at, "recurs"
-        elif (target := _resolve(ref, root)) is None:
-            yield at, "secret"  # nobody can say that it is not
+        elif (target := resolve(ref, root)) is None:
+            yield at, "secret"  # the reference cannot be followed, so assume the worst
         else:
             yield from _places(target, root, at, (*refs, ref))
     yield from _places([schema[word] for word in _SAME_PLACE if word in schema], root, at, refs)
@@ -133,14 +132,3 @@ def _places(schema: Any, root: dict[str, Any], at: Path, refs: tuple[str, ...]) 
     others = [schema.get("additionalProperties"), schema.get("unevaluatedProperties")]
     others += schema.get("patternProperties", {}).values()
     yield from _places([part for part in others if isinstance(part, dict)], root, (*at, ANY_KEY), refs)
-
-
-def _resolve(ref: str, root: Any) -> Any:
-    if ref != "#" and not ref.startswith("#/"):
-        return None
-    try:
-        for step in _steps(unquote(ref)):
-            root = root[int(step) if isinstance(root, list) else step]
-    except (LookupError, ValueError, TypeError):
-        return None
-    return root

@@ -20,10 +20,10 @@ _MOST_SEARCHES = 50_000
 _LONGEST_CUT = 4000
 _SHORT = 4
 _LONG_NUMBER = 6
-_GAP = "\ufdd0"  # no character, so one secret cannot be found in the mark that another left
+_PLACEHOLDER = "\ufdd0"  # a Unicode noncharacter, so that a later search cannot match inside "[redacted]"
 _WORD = re.compile(r"[^\W_]+")
-_NUMBER = re.compile(r"\d(?:[ -]?\d){5,}")
-_QUOTED_BY_PYDANTIC = re.compile(r"(?<=input_value=).*")  # it cuts the middle out of a long value
+NUMBER = re.compile(r"\d(?:[ -]?\d){5,}")
+QUOTED_BY_PYDANTIC = re.compile(r"(?<=input_value=).*")  # it cuts the middle out of a long value
 
 
 class Redaction:
@@ -50,22 +50,24 @@ class Redaction:
         """The text without the secret values, as they were sent or as Python, JSON or a URL would write them."""
         if self.swamped:
             return text and REDACTED
-        forms, words, numbers = self._sought
+        forms, words, numbers = self.sought
         before = text
         if "input_value=" in text:
-            text = _QUOTED_BY_PYDANTIC.sub(_GAP, text)
+            text = QUOTED_BY_PYDANTIC.sub(_PLACEHOLDER, text)
         for form in forms:
-            text = text.replace(form, _GAP)
+            text = text.replace(form, _PLACEHOLDER)
         if text.endswith("…") and len(text) <= _LONGEST_CUT:  # it may have been cut in the middle of a secret
             text = _without_beginning(text[:-1], forms) + "…"
         if words:
-            text = _WORD.sub(lambda found: _GAP if found[0] in words else found[0], text)
+            text = _WORD.sub(lambda found: _PLACEHOLDER if found[0] in words else found[0], text)
         if numbers:
-            text = _NUMBER.sub(lambda found: _GAP if any(n in _digits(found[0]) for n in numbers) else found[0], text)
-        return before if text == before else text.replace(_GAP, REDACTED)
+            text = NUMBER.sub(
+                lambda found: _PLACEHOLDER if any(n in _digits(found[0]) for n in numbers) else found[0], text
+            )
+        return before if text == before else text.replace(_PLACEHOLDER, REDACTED)
 
     def prose(self, text: str) -> str:
-        """For text that the arguments were made from, which may hold a secret that they hold only in part."""
+        """For text such as the user's request. It is hidden whole if some secret values are not known."""
         return text and REDACTED if self.blind else self.text(text)
 
     def value(self, value: Any) -> Any:
@@ -81,7 +83,7 @@ class Redaction:
         return value
 
     def context(self, value: Any) -> Any:
-        """An object that came with the arguments, and may have keys of the same names."""
+        """Redacts a request's context, which may have keys with the same names as the secret arguments."""
         return REDACTED if self.blind else self.value(self._mask(value, False, MAX_DEPTH))
 
     def outcome(self, outcome: Outcome) -> Outcome:
@@ -94,47 +96,47 @@ class Redaction:
         return replace(outcome, body=dumps(body | said), **attributes)
 
     def _key(self, key: str) -> str:
-        # A key is hidden only for a long value: `type` and `resource` must outlive the password "e".
+        # A key is hidden only for a long value: `type` and `resource` must survive the password "e".
         return REDACTED if len(key) > len("reversible") and key in self._values else key
 
-    def _mask(self, value: Any, shape: Shape, room: int) -> Any:
+    def _mask(self, value: Any, shape: Shape, depth_left: int) -> Any:
         if value is None:
             return None
-        if shape is True or room < 0:
-            return self._hide(value, room)
+        if shape is True or depth_left < 0:
+            return self._hide(value, depth_left)
         if isinstance(value, list):
-            return [self._mask(item, shape, room - 1) for item in value]
+            return [self._mask(item, shape, depth_left - 1) for item in value]
         if isinstance(value, dict):
-            return {key: self._mask(item, self._below(shape, key), room - 1) for key, item in value.items()}
+            return {key: self._mask(item, self._below(shape, key), depth_left - 1) for key, item in value.items()}
         if isinstance(value, str) and (shape is not False or self.secrets.mention.search(value)):
             with suppress(JsonError):  # an object that was sent as a string
-                if isinstance(inner := extract_json(value, room)[0], dict | list | str):
-                    return self._mask(inner, shape, room - 1)
+                if isinstance(inner := extract_json(value, depth_left)[0], dict | list | str):
+                    return self._mask(inner, shape, depth_left - 1)
             self.blind = True
-            return self._hide(value, room)
+            return self._hide(value, depth_left)
         self._texts += isinstance(value, str)
-        return value if shape is False else self._hide(value, room)
+        return value if shape is False else self._hide(value, depth_left)
 
     def _below(self, shape: Shape, key: str) -> Shape:
         # A key that the schema does not declare may be a secret's, misspelt.
         below = shape.get(key, shape.get(ANY_KEY, True)) if isinstance(shape, dict) else False
         return below if isinstance(below, dict) else below is not False or plain(key) in self.secrets.names
 
-    def _hide(self, value: Any, room: int) -> str:
+    def _hide(self, value: Any, depth_left: int) -> str:
         if isinstance(value, dict | list):
             for item in value.values() if isinstance(value, dict) else value:
-                self._hide(item, room - 1)
+                self._hide(item, depth_left - 1)
         elif value is not None and not isinstance(value, bool):
             self._values.add(str(value))
-            if isinstance(value, str) and room > 0 and '"' in value:
+            if isinstance(value, str) and depth_left > 0 and '"' in value:
                 try:
-                    self._hide(extract_json(value, room)[0], room - 1)
+                    self._hide(extract_json(value, depth_left)[0], depth_left - 1)
                 except JsonError:
                     self.blind |= value.lstrip().startswith(("{", "[", "`"))
         return REDACTED
 
     @cached_property
-    def _sought(self) -> tuple[list[str], set[str], set[str]]:
+    def sought(self) -> tuple[list[str], set[str], set[str]]:
         """Texts, longest first; short values, sought as whole words; and long numbers, however they are grouped."""
         forms: set[str] = set()
         words, numbers = set(), set()
@@ -143,7 +145,7 @@ class Redaction:
                 words.add(value)
             elif value.strip():
                 forms |= _forms(value)
-            if _NUMBER.fullmatch(value):
+            if NUMBER.fullmatch(value):
                 numbers.add(_digits(value))
         return sorted(forms, key=len, reverse=True), words, numbers
 
@@ -167,7 +169,7 @@ def _without_beginning(text: str, forms: list[str]) -> str:
         while start >= 0 and not form.startswith(text[start:]):
             start = text.find(form[:_SHORT], start + 1)
         cut = min(cut, start) if start >= 0 else cut
-    return text if cut == len(text) else text[:cut] + _GAP
+    return text if cut == len(text) else text[:cut] + _PLACEHOLDER
 
 
 def _digits(text: str) -> str:

@@ -8,7 +8,7 @@ from toolfleet.tools.results.outcome import Outcome
 
 
 class Gates:
-    """For one request. A gate that several tools share is asked once. `ask` gives an Outcome if it cannot be."""
+    """For one request. A gate that several tools share is asked once. If that fails, `ask` gives an Outcome."""
 
     def __init__(self, ask: Callable[[Tool], Awaitable[bool | Outcome]]) -> None:
         self._ask = ask

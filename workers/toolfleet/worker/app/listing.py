@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -14,22 +13,29 @@ from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results import encoding
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.app.gates import Gates
+from toolfleet.worker.others import Choices, Others
+from toolfleet_contracts import ToolDescriptor
 from toolfleet_contracts.descriptor import CATALOG_TOOL
 
 log = structlog.get_logger()
 
 _FRAME_BYTES = 250  # the reply's own fields, and the cursor
 _SCHEMA = {"type": "object", "properties": {"cursor": {"type": "string"}}, "additionalProperties": False}
-_entries: WeakKeyDictionary[Tool, tuple[dict[str, Any], int | None]] = WeakKeyDictionary()
+_REMEMBERED = 10_000
+_entries: dict[str, tuple[dict[str, Any], int | None]] = {}  # by version
 
 
 @dataclass(slots=True)
 class Question:
     toolbox: Toolbox
+    others: Others
+    choices: Choices
     gates: Gates
     cursor: str
     allow_writes: bool
     max_bytes: int
+    for_models: list[Tool]
+    """The built-in tools that a model should be offered too."""
 
 
 async def visible(toolbox: Toolbox, gates: Gates, *, allow_writes: bool, after: str = "") -> list[Tool]:
@@ -40,21 +46,27 @@ async def visible(toolbox: Toolbox, gates: Gates, *, allow_writes: bool, after: 
     for failure in chosen:
         if isinstance(failure, Outcome):  # a list without that tool would be wrong, and callers keep lists
             raise ToolError(failure.detail or "", "transport")
-    return [tool for tool in chosen if isinstance(tool, Tool) and tool.listed and (allow_writes or not tool.effectful)]
+    return [tool for tool in chosen if isinstance(tool, Tool) and is_listed(tool, allow_writes=allow_writes)]
+
+
+def is_listed(tool: Tool, *, allow_writes: bool) -> bool:
+    return tool.listed and (allow_writes or not tool.effectful)
 
 
 async def _answer(ctx: ToolContext, question: Question) -> dict[str, Any]:
     page: dict[str, Any] = {"tools": []}
     room = whole = question.max_bytes - _FRAME_BYTES
     last = ""
-    for tool in await visible(
-        question.toolbox, question.gates, allow_writes=question.allow_writes, after=question.cursor
-    ):
+    for entry, size in (_entry(describe(built_in)) for built_in in question.for_models if not question.cursor):
+        if size and size < room // 2:
+            page.setdefault("builtIn", []).append(entry)
+            room -= size + 15
+    for tool in await _of_every_pool(question):
         entry, size = _entry(tool)
         fits = size is not None and size < whole
         room -= size + 1 if size and fits else len(tool.name) + 3
-        if room < 0 and last:
-            return page | {"nextCursor": last}
+        if room < 0 and (last or "builtIn" in page):
+            return page | {"nextCursor": last or " "}  # a space sorts before every name
         if fits:
             page["tools"].append(entry)
         else:
@@ -64,13 +76,26 @@ async def _answer(ctx: ToolContext, question: Question) -> dict[str, Any]:
     return page
 
 
-def _entry(tool: Tool) -> tuple[dict[str, Any], int | None]:
+async def _of_every_pool(question: Question) -> list[ToolDescriptor]:
+    if failed := [pool for pool, choices in question.choices.items() if choices is None]:
+        raise ToolError(f"a gate of the pool {failed[0]} could not be asked", "transport")
+    allow_writes, after, others = question.allow_writes, question.cursor, question.others
+    own = await visible(question.toolbox, question.gates, allow_writes=allow_writes, after=after)
+    tools = [describe(tool) for tool in own if tool.name not in others.elsewhere]
+    variants = others.visible(question.choices, allow_writes=allow_writes)
+    tools += [variant.descriptor for name, variant in variants.items() if name > after]
+    return sorted(tools, key=lambda tool: tool.name)
+
+
+def _entry(tool: ToolDescriptor) -> tuple[dict[str, Any], int | None]:
     """The descriptor and its size, which is None if a reply cannot carry it unchanged."""
-    if tool not in _entries:
-        entry = {name: value for name, value in describe(tool).model_dump().items() if value is not None}
+    if tool.version not in _entries:
+        if len(_entries) >= _REMEMBERED:
+            _entries.clear()
+        entry = {name: value for name, value in tool.model_dump().items() if value is not None}
         text, lossy = encoding.encode_content({"tools": [entry]}, 1 << 30)
-        _entries[tool] = entry, None if lossy else len(text)
-    return _entries[tool]
+        _entries[tool.version] = entry, None if lossy else len(text)
+    return _entries[tool.version]
 
 
 CATALOG = Tool(

@@ -31,7 +31,7 @@ class AppModule:
 
 
 class AppModules:
-    """Each module as it was when first seen."""
+    """Remembers each module's file and imports as they were when it was first seen."""
 
     def __init__(self) -> None:
         self.known: dict[str, AppModule] = {}

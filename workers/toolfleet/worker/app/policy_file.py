@@ -1,6 +1,7 @@
 """The policy in force, which follows its file."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -21,6 +22,8 @@ class PolicyFile:
         self._data: bytes | None = None
         self.current = Policy()
         self.valid = True
+        self.elsewhere: Callable[[], list[str]] = list
+        """The names of other pools' tools."""
         if path is not None:
             try:
                 self._data = path.read_bytes()
@@ -49,7 +52,8 @@ class PolicyFile:
 
     async def warn(self) -> None:
         # In a thread, since it compares every pair of rules.
-        for warning in await asyncio.to_thread(review, self.current.rules, self._toolbox) if self.current.rules else ():
+        rules = self.current.rules
+        for warning in await asyncio.to_thread(review, rules, self._toolbox, self.elsewhere()) if rules else ():
             log.warning("a rule of the policy looks wrong", path=str(self._path), cause=warning)
 
     def _adopt(self, found: bytes | str) -> None:

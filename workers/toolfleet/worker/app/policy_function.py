@@ -2,9 +2,7 @@
 
 import importlib
 import inspect
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -14,7 +12,7 @@ from toolfleet.policy import ProposedCall, Verdict
 from toolfleet.settings import Settings
 from toolfleet.telemetry.logs import redacted
 from toolfleet.tools.define.signature import taking_one
-from toolfleet.tools.loading import describe_failure
+from toolfleet.tools.loading import describe_failure, make_current_folder_importable
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.run.ending import Ending, NotStarted, Raised, Returned, TimedOut
 from toolfleet.tools.run.runner import Runner
@@ -59,8 +57,7 @@ def load_function(settings: Settings) -> PolicyFunction | None:
     module, _, attribute = name.partition(":")
     if not attribute.isidentifier() or module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
         raise UsageError("--policy-function must be module:attribute, such as myapp:decide")
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
+    make_current_folder_importable()
     try:
         function = getattr(importlib.import_module(module), attribute)
     except (Exception, SystemExit) as error:

@@ -75,7 +75,7 @@ class Reloader:
     def _look(self) -> dict[Path, Stamp]:
         self._modules.scan()
         paths = {source.path for source in self._modules.known.values()} | self._suspects
-        if self._suspects:  # the cure may be a file that nothing has imported yet
+        if self._suspects:  # the fix may be in a file that nothing has imported yet
             paths |= {path for folder in {path.parent for path in paths} for path in folder.glob("*.py")}
         return {path: stamp(path) for path in paths}
 

@@ -101,7 +101,7 @@ class ToolboxWatcher:
                     tools = [
                         tool for part in registry.inclusions for each in part.registry.index.values() for tool in each
                     ]
-                    self._leaving |= set(tools) - self._tools  # if they never come to serve
+                    self._leaving |= set(tools) - self._tools  # so that they are retired if the reload fails
                     await self._runner.warm(tools)
         except (Exception, SystemExit) as error:
             cause = describe_failure(error.__cause__ if isinstance(error, SetupError) and error.__cause__ else error)
@@ -117,7 +117,7 @@ class ToolboxWatcher:
         hooks = self._toolbox.registry.hooks
         old = [hook for hook in self.lifespan.seen if hook not in hooks()]
         if any(not hook.at_startup for hook in old):
-            # The old end before the new start, since both may open and close one thing. No call may run in between.
+            # Old hooks end before new ones start, since both may use one resource. No call may run in between.
             self._pause_screening(True)
             ends = time.monotonic() + self._drain_seconds
             while any(call.tool for call in self._calls) and time.monotonic() < ends:

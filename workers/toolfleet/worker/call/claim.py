@@ -1,8 +1,11 @@
 """What `serve` asks of the ledger about one call, and what that comes to when there is no ledger."""
 
-from toolfleet.ledger.calls import FREE, RECORDED, Response
+from toolfleet.ledger.calls import FREE, RECORDED, Response, Step
+from toolfleet.tools.pause import Pause
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.values import Answer, Call
+
+_FIRST_STEP = Step()
 
 
 class Claim:
@@ -19,12 +22,17 @@ class Claim:
         """Whether to `ask` before waiting for a turn."""
         return False
 
+    @property
+    def step(self) -> Step:
+        """What the attempt that was last granted goes on from."""
+        return _FIRST_STEP
+
     async def ask(self, refusal: Outcome | None) -> Response:
         """Record a refusal or, with none, learn whether a claim would start an attempt."""
         return RECORDED if refusal else FREE
 
     async def propose(self) -> bool:
-        """Write the `proposed` audit entry. False if Kafka is too slow for a slot to be kept waiting."""
+        """Write the `proposed` audit entry. False if a server is too slow for a slot to be kept waiting."""
         return True
 
     async def take(self) -> Response:
@@ -33,7 +41,7 @@ class Claim:
         return Response("run", attempt=self.attempts)
 
     async def give_back(self) -> None:
-        """The attempt that was granted will not start, and a death meanwhile must not make the call unknown."""
+        """Return a granted attempt that will not start, or this worker's death would make the call unknown."""
         self.attempts -= 1
 
     async def rest(self, outcome: Outcome, seconds: float) -> bool:
@@ -46,6 +54,10 @@ class Claim:
         """End the attempt for good."""
         return RECORDED
 
+    def token_ended_by(self, response: Response) -> str | None:
+        """For the audit entry of the answer to this response."""
+        return None
+
     async def with_decision(self, answer: Answer) -> Answer:
         """Add who approved or denied the call, for its audit entry."""
         return answer
@@ -56,7 +68,15 @@ class Claim:
     def stop_renewing(self) -> None:
         """Let the lease lapse."""
 
-    # These follow responses that only a ledger gives.
+    # These need a ledger, or follow responses that only a ledger gives.
+
+    async def pause(self, pause: Pause, step: Step, attempts: int) -> Response:
+        """End the attempt as a finished step."""
+        raise NotImplementedError
+
+    async def prepare_to_wait(self, response: Response) -> None:
+        """Give the ledger the request to keep, next time, until the call that is under way has ended."""
+        raise NotImplementedError
 
     async def wait_for_owner(self) -> None:
         """Another delivery is running the call. Tell the caller so, and pause."""

@@ -8,10 +8,10 @@ from toolfleet.broker import Record
 from toolfleet.broker.record import header
 from toolfleet.telemetry.logs import current_request, current_trace_id, redacted
 from toolfleet.telemetry.tracing import Tracer
-from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.results.outcome import NOT_FINAL, Outcome
 from toolfleet.worker.call import decisions
 from toolfleet.worker.call.serve import Steps, serve
-from toolfleet.worker.delivery import Abandoned, Delivery
+from toolfleet.worker.delivery import Abandoned, Delivery, ScreenAgain
 from toolfleet.worker.values import Answer
 from toolfleet_contracts.decode import InvalidRequest
 
@@ -35,7 +35,12 @@ class Handling:
         if span := tracer and tracer.process(record.topic, record.headers, request.tenant, request.id):
             current_trace_id.set(f"{span.get_span_context().trace_id:032x}")
         try:
-            answer = await serve(delivery, self._steps)
+            while True:
+                try:
+                    answer = await serve(delivery, self._steps)
+                    break
+                except ScreenAgain:
+                    continue
         except Abandoned:
             raise
         except Exception as error:
@@ -43,10 +48,12 @@ class Handling:
             log.error("toolfleet failed while serving a call", **redacted(exc_info=error))
             answer = await self._answer_fault(delivery)
         finally:
+            if delivery.holding:
+                self._steps.holds.leave(delivery)
             if tracer and span:
-                tracer.note(span, answer.outcome.error if answer else None)
+                tracer.note(span, answer.outcome.error if answer and answer.outcome.error != "in_progress" else None)
                 span.end()
-        return answer is not None and answer.outcome.error != "pending_approval"
+        return answer is not None and answer.outcome.error not in NOT_FINAL
 
     async def reject(self, record: Record, error: InvalidRequest) -> None:
         outbox = self._steps.outbox
@@ -60,7 +67,7 @@ class Handling:
 
     async def _answer_fault(self, delivery: Delivery) -> Answer:
         call = await self._steps.screening.refuse(delivery, outcome := Outcome.failure("other", _FAULT))
-        if call.needs_ledger:
+        if call.needs_ledger and not call.is_kept_read:
             outcome = Outcome.unknown(_FAULT, retryable=False)
         else:
             await self._steps.outbox.dead_letter_for(call, outcome, "exception")

@@ -1,12 +1,15 @@
 """Keeps this worker's claims alive, and sees that the ledger hears how each one ends."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from toolfleet.ledger.calls import Ledger, Response, Ticket
+from toolfleet.background import Background
+from toolfleet.ledger.calls import Ledger, Ticket
 from toolfleet.ledger.failures import LedgerDown, LedgerError
 from toolfleet.retrying import until_it_works
+
+T = TypeVar("T")
 
 PAUSE_SECONDS = 0.25
 
@@ -18,9 +21,8 @@ class Leases:
         self.seconds = seconds
         self.held: dict[Ticket, str] = {}
         """The token that each is renewed under."""
-        self.background: set[asyncio.Task[None]] = set()
+        self.background = Background(fail)
         self._ledger = ledger
-        self._fail = fail
 
     async def renew(self) -> None:
         failed = False
@@ -31,28 +33,18 @@ class Leases:
             results = await asyncio.gather(*renewals, return_exceptions=True)
             failed = any(isinstance(result, LedgerDown) for result in results)
 
-    async def until_confirmed(self, operation: Callable[[], Awaitable[Response]]) -> Response:
+    async def until_confirmed(self, operation: Callable[[], Awaitable[T]]) -> T:
         """Send an operation until Redis confirms it."""
         try:
             return await operation()
         except LedgerError as error:
             return await self.retry_after_failure(error, operation)
 
-    async def retry_after_failure(self, first: LedgerError, operation: Callable[[], Awaitable[Response]]) -> Response:
+    async def retry_after_failure(self, first: LedgerError, operation: Callable[[], Awaitable[T]]) -> T:
         store = self._ledger.store
 
-        async def again() -> Response:
+        async def again() -> T:
             await store.up.wait()
             return await operation()
 
         return await until_it_works(again, first, on=LedgerError, seconds=PAUSE_SECONDS, note=store.note_failure)
-
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self.background.add(task)
-        task.add_done_callback(self._ended)
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self.background.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._fail(error)

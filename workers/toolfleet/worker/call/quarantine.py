@@ -1,8 +1,9 @@
 """Finds the call that kills its workers, without blaming the calls that ran beside it.
 
-A request that may have been started before gets a strike in Redis at each start, cleared at each end. So strikes count
-deaths. With one, calls start a moment apart. With two, alone among the struck. With three, not at all.
-A rebalance can deliver a request again while it still runs, so the third counts only once its lease has lapsed.
+A request that may have been started before gets a strike in Redis at each start, which is cleared at each end. So its
+strikes count the workers that died while running it. Calls with one strike start a moment apart. A call with two runs
+while no other call with a strike does. A call with three is set aside.
+A rebalance can deliver a request again while it still runs, so the third strike counts only once its lease has lapsed.
 """
 
 import asyncio
@@ -63,7 +64,7 @@ class Quarantine:
             await self._ask(self._ledger.clear, name)
 
     async def _ask(self, operation: Callable[[*Ts], Awaitable[int]], *arguments: *Ts) -> int:
-        # Reads go on without Redis, only unwatched.
+        # While Redis is down, reads still run, and their strikes are not counted.
         if self._ledger.store.up.is_set():
             with suppress(LedgerError):
                 return await operation(*arguments)

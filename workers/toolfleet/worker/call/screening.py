@@ -1,19 +1,15 @@
 """The first step of a call: find its tool, validate its arguments, and ask its check and the policy."""
 
-import asyncio
 from functools import partial
 
-import structlog
-
-from toolfleet.ledger.approvals import Level
-from toolfleet.policy.decision import ALLOW, Action, Verdict
+from toolfleet.ledger.approvals import LEVELS
+from toolfleet.ledger.status import Statuses
 from toolfleet.policy.facts import Facts
-from toolfleet.policy.quotas import Quota
 from toolfleet.policy.rules import Step, decide
 from toolfleet.settings import Settings
-from toolfleet.telemetry.logs import redact_with, redacted
+from toolfleet.telemetry.logs import redact_with
 from toolfleet.tools import Toolbox
-from toolfleet.tools.arguments.reading import Arguments, read_arguments
+from toolfleet.tools.arguments.reading import read_arguments
 from toolfleet.tools.arguments.validation import Checked
 from toolfleet.tools.define.tool import Tool
 from toolfleet.tools.results.outcome import Outcome
@@ -23,31 +19,49 @@ from toolfleet.worker.app.gates import Gates
 from toolfleet.worker.app.listing import CATALOG, Question
 from toolfleet.worker.app.policy_file import PolicyFile
 from toolfleet.worker.app.policy_function import load_function
-from toolfleet.worker.call import decisions
+from toolfleet.worker.app.suggesting import unknown_tool
 from toolfleet.worker.call.hooks import Hooks
+from toolfleet.worker.call.status import STATUS, Lookup
+from toolfleet.worker.call.verdicts import most_careful, permit, screened_call, validate
 from toolfleet.worker.delivery import Delivery
-from toolfleet.worker.output import audit, messages
+from toolfleet.worker.others import Others
+from toolfleet.worker.output import messages
 from toolfleet.worker.output.routing import Routing
-from toolfleet.worker.scheduling import limits
+from toolfleet.worker.storing.inputs import Inputs
+from toolfleet.worker.storing.reading import FETCH, READ, Reading
 from toolfleet.worker.values import Address, Call, Permission
+from toolfleet.worker.waiting.completing import COMPLETE, Completing
 from toolfleet_contracts import Request
 
-log = structlog.get_logger()
-
-_NEEDS: dict[Action, Level] = {"ask_user": "user", "ask_admin": "admin"}
-_ALLOWED = Permission()
+_BUILT_IN = {tool.name: tool for tool in (CATALOG, STATUS, COMPLETE, READ, FETCH)}
+_GRANTED = {number: level for level, number in LEVELS.items()}
 
 
 class Screening:
     def __init__(
-        self, toolbox: Toolbox, policy: PolicyFile, routing: Routing, runner: Runner, hooks: Hooks, settings: Settings
+        self,
+        toolbox: Toolbox,
+        others: Others,
+        policy: PolicyFile,
+        routing: Routing,
+        runner: Runner,
+        hooks: Hooks,
+        statuses: Statuses,
+        completing: Completing,
+        inputs: Inputs,
+        settings: Settings,
     ) -> None:
         self._paused = False
         self._toolbox = toolbox
+        self._others = others
         self._policy = policy
         self._routing = routing
         self._runner = runner
         self._hooks = hooks
+        self._statuses = statuses
+        self._completing = completing
+        self._inputs = inputs
+        self._settings = settings
         self._function = load_function(settings)
         self._max_depth = settings.max_depth
         self._max_reply_bytes = settings.max_reply_bytes
@@ -66,31 +80,53 @@ class Screening:
 
         tool: Tool | Outcome | None
         if not (tools := self._toolbox.registry.candidates(request.tool)):
-            tool = CATALOG if request.tool == CATALOG.name else None
+            tool = _BUILT_IN.get(request.tool)
         elif (tool := tools[0]).available is not None:
             tool = await self.gates(delivery).choose(tools)
         if isinstance(tool, Outcome):
-            return _call(delivery, address, redaction, _stand_in(tools), arguments, None, Permission(tool))
+            return screened_call(delivery, address, redaction, most_careful(tools), arguments, None, Permission(tool))
         delivery.uses(tool)
 
-        checked = validate(request, tool, arguments, self._max_depth)
+        if tool is None:
+            unknown = await unknown_tool(request, self._toolbox, self._others, self.gates(delivery))
+            return screened_call(delivery, address, redaction, None, arguments, None, Permission(unknown))
+        checked = validate(delivery, tool, arguments, self._max_depth)
         if isinstance(checked, Permission):
-            return _call(delivery, address, redaction, tool, arguments, None, checked)
-        assert tool is not None
+            return screened_call(delivery, address, redaction, tool, arguments, None, checked)
         if tool is CATALOG:  # rules and quotas are for the app's tools: a broad one must not hide them all
             checked.bound, permission = self._question(delivery, address, checked), Permission()
+        elif tool is STATUS:
+            checked.bound, permission = Lookup(self._statuses, checked.value["id"]), Permission()
+        elif tool is COMPLETE:
+            checked.bound, permission = self._completing, Permission()
+        elif tool is READ or tool is FETCH:
+            room = messages.room_for_result(address, self._max_reply_bytes)
+            checked.bound, permission = Reading(self._inputs.objects, self._settings, checked.value, room), Permission()
+        elif delivery.under_way:  # its check and its approval were for the whole call. The policy can still block it
+            permission = await self._ask_policy(delivery, tool, checked, steps)
+            permission = permission._replace(needs=_GRANTED[delivery.decision.level if delivery.decision else 0])
         elif tool.check and (refusal := await self._check(delivery, tool, checked)):
             permission = Permission(refusal)
         else:
             permission = await self._ask_policy(delivery, tool, checked, steps)
-        return _call(delivery, address, redaction, tool, arguments, checked, permission)
+            if permission.needs and tool.takes_files and steps is None and not delivery.resumed:
+                files = self._inputs.of(delivery, checked)
+                permission = permission._replace(refusal=await files.confirm() if files else None)
+        return screened_call(delivery, address, redaction, tool, arguments, checked, permission)
+
+    def keep(self, call: Call) -> Call:
+        """The same read, as one that is in the ledger."""
+        call.delivery.keep()
+        return screened_call(
+            call.delivery, call.address, call.redaction, call.tool, call.arguments, call.checked, call.permission
+        )
 
     async def refuse(self, delivery: Delivery, refusal: Outcome) -> Call:
         """For a request that cannot be screened. None of the app's code runs, and no argument is written down."""
         address = self._routing.known(delivery) or await self._routing.find(delivery)
         tool = None if refusal.error == "invalid_request" else delivery.tool
         redaction = self._redact(delivery.request)
-        return _call(delivery, address._replace(issue=None), redaction, tool, None, None, Permission(refusal))
+        return screened_call(delivery, address._replace(issue=None), redaction, tool, None, None, Permission(refusal))
 
     def gates(self, delivery: Delivery) -> Gates:
         async def ask(tool: Tool) -> bool | Outcome:
@@ -101,7 +137,7 @@ class Screening:
 
     def _redact(self, request: Request) -> Redaction | None:
         """Keep the call's secrets out of all that is written from here on. It must come before any of a tool's code."""
-        if (secrets := self._toolbox.registry.secrets_of(request.tool)) is None:
+        if (secrets := self._others.secrets_of(request.tool)) is None:
             return None
         redaction = Redaction(secrets, request.arguments, self._max_depth)
         redact_with(request, redaction, everywhere=bool(secrets.shape) and not redaction.swamped)
@@ -129,62 +165,6 @@ class Screening:
         # Its gates wait inside the listing's handler, so the handler's timeout and cancellation end their wait.
         gates = self.gates(Delivery(delivery.record, delivery.request))
         room = messages.room_for_result(address, self._max_reply_bytes)
-        return Question(self._toolbox, gates, checked.value.get("cursor", ""), delivery.request.allow_writes, room)
-
-
-def validate(request: Request, tool: Tool | None, arguments: Arguments, max_depth: int) -> Checked | Permission:
-    """The arguments as the tool takes them, or a refusal."""
-    if tool is None:
-        return Permission(Outcome.refusal("unknown_tool", f"there is no tool named {request.tool!r}"))
-    if not request.allow_writes and tool.effectful:
-        return _blocked(f"{tool.name} changes things, and this request does not allow writes")
-    if arguments.value is None:
-        return Permission(Outcome.invalid_arguments(arguments.issues))
-    checked = tool.validate(arguments.value, max_depth)
-    return Permission(Outcome.invalid_arguments(checked.issues)) if checked.issues else checked
-
-
-def permit(tenant: str, tool: Tool, checked: Checked, verdict: Verdict, quota: Quota) -> Permission:
-    if verdict.action == "block":
-        return _blocked(verdict.reason or "the policy does not allow this call")
-    under = limits.of_tenant(tenant, quota) if quota.rate or quota.concurrency else ()
-    if tool.limited:
-        try:
-            under += limits.of_tool(tool, tenant, tool.exclusion_keys(checked.value))
-        except (Exception, asyncio.CancelledError, SystemExit) as error:
-            log.error("the tool's `exclusive` function failed", **redacted(exc_info=error))
-            return Permission(Outcome.failure("other", "the tool failed unexpectedly before it started"))
-    if verdict is ALLOW and not under:
-        return _ALLOWED
-    return Permission(None, _NEEDS.get(verdict.action), verdict.reason, under)
-
-
-def _blocked(reason: str) -> Permission:
-    return Permission(Outcome.refusal("not_permitted", reason), None, reason)
-
-
-def _stand_in(tools: tuple[Tool, ...]) -> Tool:
-    """When the gates could not choose: the tool that must be treated with the most care."""
-    return max(tools, key=lambda tool: (tool.guarded, tool.effectful))
-
-
-def _call(
-    delivery: Delivery,
-    address: Address,
-    redaction: Redaction | None,
-    tool: Tool | None,
-    arguments: Arguments | None,
-    checked: Checked | None,
-    permission: Permission,
-) -> Call:
-    if address.issue:  # a refusal like any other: the topic may have been there when an earlier delivery ran
-        permission = permission._replace(refusal=decisions.invalid([address.issue]))
-    if redaction:  # approvers and operators read these
-        refusal, reason = permission.refusal, permission.reason
-        if refusal and refusal is not decisions.KILLER and checked:  # the others hold nothing that a user's code said
-            refusal = redaction.outcome(refusal)
-        permission = permission._replace(refusal=refusal, reason=reason and redaction.text(reason))
-    may_have_effects = delivery.request.allow_writes and (tool is None or tool.effectful)
-    needs_ledger = may_have_effects or delivery.resumed or permission.needs is not None
-    audited = audit.beginning(audit.request_fields(delivery, tool, arguments, checked, redaction))
-    return Call(delivery, address, redaction, tool, arguments, checked, permission, needs_ledger, audited)
+        cursor, choices = checked.value.get("cursor", ""), self._others.choices_in(delivery.record)
+        writes, for_models = delivery.request.allow_writes, [READ] if self._settings.store else []
+        return Question(self._toolbox, self._others, choices, gates, cursor, writes, room, for_models)

@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-Flow = tuple[str, str]
-"""A tenant and a tool. With the tool in it, a tenant's reads get past its own writes while those are held up."""
+from toolfleet_contracts.words import Priority
 
-NO_FLOW: Flow = ("", "")
+Flow = tuple[str, str, Priority]
+"""A tenant, a tool and a priority. So a tenant's reads get past its own writes, and its urgent calls past the rest."""
+
+NO_FLOW: Flow = ("", "", "normal")
 _FEW = 8
 _FLOWS_A_TENANT = 16
 _OTHER_TOOLS = "*"
@@ -20,7 +22,10 @@ class Load:
 
 
 class Admission:
-    """Anybody may fill the first part. The next is kept from the largest flows, and the last is for those with few."""
+    """Divides `max_calls` into three parts, so that one flow's flood cannot keep the other flows out.
+
+    Any flow may fill the first part. The second is closed to the largest flows. The last is for flows with few calls.
+    """
 
     def __init__(self, concurrency: int, max_calls: int, max_bytes: int) -> None:
         self.size = max_calls
@@ -36,10 +41,12 @@ class Admission:
     def crowded(self) -> bool:
         return self.used >= self._shared
 
-    def flow_for(self, tenant: str, tool: str) -> Flow:
-        """A tenant has only so many, or its flood over hundreds of tools would pass for hundreds of small callers."""
-        flow = tenant, tool
-        return flow if flow in self._loads or self._flows_of[tenant] < _FLOWS_A_TENANT else (tenant, _OTHER_TOOLS)
+    def flow_for(self, tenant: str, tool: str, priority: Priority = "normal") -> Flow:
+        """A tenant has at most 16 flows, or its flood over many tools would look like many small callers."""
+        flow = tenant, tool, priority
+        if flow in self._loads or self._flows_of[tenant] < _FLOWS_A_TENANT:
+            return flow
+        return tenant, _OTHER_TOOLS, priority
 
     def cost_of(self, size: int, *, only_waits: bool = False) -> float:
         """One measure bounds both the count and the bytes. A call that waits on another worker needs no slot here."""

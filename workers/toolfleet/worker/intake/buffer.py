@@ -73,6 +73,10 @@ class PartitionBuffer:
         taken, self._taken = self._taken, 0
         return taken
 
+    def has_committed_since(self, earlier: Commit | None) -> bool:
+        """True also with nothing to commit. Until a commit, a new owner would read each moved record twice."""
+        return self.committed != earlier or self.commit() == self.committed
+
     def commit(self) -> Commit:
         self.offsets.passed(self.buffer[0].offset if self.buffer else self.position)
         return self.offsets.commit()

@@ -52,7 +52,7 @@ class Offsets:
             self._inherited.popleft()
 
     def disinherit(self) -> None:
-        """The partition is shorter than the earlier owner knew it, so its word on what lies ahead is void."""
+        """Forget which later records the earlier owner finished: the partition has been truncated since."""
         self.horizon = self.next
         self._inherited.clear()
 

@@ -1,6 +1,6 @@
 """Moves records to the overflow topic, which every worker drains, and tells them apart when they come back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import orjson
 import structlog
@@ -9,23 +9,28 @@ from toolfleet.broker import Headers, Record
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.worker.intake.admission import NO_FLOW, Flow
 from toolfleet.worker.intake.buffer import PartitionBuffer
+from toolfleet.worker.intake.overtaking import Urgent
+from toolfleet_contracts.words import PRIORITIES
 
 log = structlog.get_logger()
 
 _ORIGIN = "toolfleet-origin"  # `1 topic partition offset timestamp`, always the last header
 _RUN = 25  # records to one partition before the next: an even spread, in batches worth sending
+_MOST_ANNOUNCED = 200
 _UNCONFIRMED_RECORDS = 10_000
 _UNCONFIRMED_BYTES = 8_000_000
 
 
 def flow_of(record: Record) -> Flow:
-    """A glance at a record, far cheaper than decoding it. Nothing but its place in line depends on this."""
+    """Far cheaper than decoding the request, and unvalidated. So it may only decide the order of calls."""
     try:
         fields = orjson.loads((record.value or b"").removeprefix(b"\xef\xbb\xbf"))
-        tenant, tool = fields["tenant"], fields["tool"]
+        tenant, tool, priority = fields["tenant"], fields["tool"], fields.get("priority")
     except (ValueError, LookupError, TypeError):
         return NO_FLOW
-    return (tenant, tool) if type(tenant) is str and type(tool) is str else NO_FLOW
+    if type(tenant) is not str or type(tool) is not str:
+        return NO_FLOW
+    return tenant, tool, priority if priority in PRIORITIES else "normal"
 
 
 def headers_for_copy(record: Record) -> Headers:
@@ -47,11 +52,17 @@ def original_of(record: Record) -> Record:
 
 
 class Overflow:
-    def __init__(self, writer: Writer, topic: str, moved: Callable[[int], None]) -> None:
+    _REFUSAL = "the overflow topic refuses records; serving them here"
+
+    def __init__(self, writer: Writer, topic: str, moved: Callable[[int], None], copies: Collection[str] = ()) -> None:
+        """`copies` are the other topics whose records name their originals already."""
         self.topic = topic
+        self._copies = copies
         self.unconfirmed: dict[Ack, list[tuple[PartitionBuffer, Record, int]]] = {}
         self.refused: list[tuple[PartitionBuffer, Record, int]] = []
         """Records that Kafka would not take. They must be served here after all."""
+        self.urgent: set[Urgent] = set()
+        """Of the records that were moved and are not yet announced, except the low ones, which overtake nothing."""
         self._writer = writer
         self._moved = moved
         self._sent = 0
@@ -62,14 +73,20 @@ class Overflow:
     def has_room(self) -> bool:
         return self._records < _UNCONFIRMED_RECORDS and self._bytes < _UNCONFIRMED_BYTES and not self.refused
 
-    def move(self, source: PartitionBuffer, record: Record, size: int) -> None:
+    def move(self, source: PartitionBuffer, record: Record, size: int, flow: Flow | None = None) -> None:
         """The record's offset is finished once its copy is safe. A crash before that leaves a duplicate at worst."""
+        tenant, _, priority = flow or flow_of(record)
+        if priority != "low" and len(self.urgent) < _MOST_ANNOUNCED:
+            self.urgent.add((tenant, priority))
         if record.topic == self.topic:
             partition, headers = record.partition, record.headers
         else:
             partition = self._sent // _RUN % (self._writer.partitions(self.topic) or 1)
-            headers = headers_for_copy(record)
+            headers = record.headers if record.topic in self._copies else headers_for_copy(record)
             self._sent += 1
+        self._copy(source, record, size, partition, headers)
+
+    def _copy(self, source: PartitionBuffer, record: Record, size: int, partition: int, headers: Headers) -> None:
         ack = self._writer.send(self.topic, partition, record.key, record.value, headers)
         if (batch := self.unconfirmed.get(ack)) is None:
             batch = self.unconfirmed[ack] = []
@@ -85,7 +102,7 @@ class Overflow:
         if ack.cancelled():
             return
         if rejection := ack.result():
-            log.error("the overflow topic refuses records; serving them here", cause=rejection.cause)
+            log.error(self._REFUSAL, cause=rejection.cause)
             self.refused.extend(batch)
             self._moved(0)
             return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import structlog
 
 from toolfleet.broker import Partition, Record, Topics
-from toolfleet.broker.group import Commit, Group
+from toolfleet.broker.group import Commit, Copies, Group
 from toolfleet.settings import Settings
 from toolfleet.worker.intake.buffer import PartitionBuffer
 
@@ -18,10 +18,14 @@ class Partitions:
     """`changed` is told the sources that were lost in a rebalance, and `arrived` that records wait."""
 
     def __init__(
-        self, settings: Settings, changed: Callable[[set[PartitionBuffer]], None], arrived: Callable[[], None]
+        self,
+        settings: Settings,
+        copies: Copies,
+        changed: Callable[[set[PartitionBuffer]], None],
+        arrived: Callable[[], None],
     ) -> None:
-        topics = Topics(settings.namespace, settings.tenant_topics)
-        self.group = Group(settings, topics.group, topics.for_workers, self)
+        topics = Topics.of_worker(settings)
+        self.group = Group(settings, topics.group, topics.for_workers, self, copies)
         self.owned: dict[Partition, PartitionBuffer] = {}
         self._orphans: list[PartitionBuffer] = []
         self._changed = changed

@@ -1,7 +1,8 @@
 """Tells a partition's next owner which records this one may have started.
 
-Only those can have killed a worker, so only those need strikes, which cost two ledger operations a step. The mark is in
-Redis before a record below it starts, since a call can kill at once. It is kept ahead, so that nothing waits for it.
+Only those can have killed a worker, so only those need watching (call/quarantine.py), which costs two ledger operations
+a step. The mark is an offset. It is in Redis before any record below it starts, since a call can kill its worker at
+once, and it is kept well ahead, so that no call waits for it.
 """
 
 import asyncio

@@ -10,9 +10,11 @@ from typing import Any
 import orjson
 
 from toolfleet.ledger.approvals import LEVELS, Decision
+from toolfleet.tools.arguments.files import spelled_out
 from toolfleet.tools.arguments.reading import Arguments
 from toolfleet.tools.arguments.validation import Checked
 from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.fault import Fault
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.secrets.redaction import REDACTED, Redaction
 from toolfleet.worker.delivery import Delivery
@@ -34,10 +36,21 @@ _PROPOSED = {
 
 
 def request_fields(
-    delivery: Delivery, tool: Tool | None, read: Arguments | None, checked: Checked | None, redaction: Redaction | None
+    delivery: Delivery,
+    tool: Tool | None,
+    read: Arguments | None,
+    checked: Checked | None,
+    redaction: Redaction | None,
+    fingerprint: str,
 ) -> dict[str, Any]:
     """What audit entries, approvers and spans are shown of a request."""
     request = delivery.request
+    arguments = checked.value if checked and checked.respelled else read and read.value
+    if redaction is not None:
+        arguments = redaction.arguments
+    if checked and tool and tool.takes_files:
+        arguments = spelled_out(arguments, checked.bound)
+        arguments = redaction.value(arguments) if redaction else arguments  # a file's name may hold a secret
     fields = {
         "v": 1,
         "tenant": request.tenant,
@@ -48,9 +61,11 @@ def request_fields(
         "user_request": request.user_request,
         "tool": request.tool,
         "effect": tool and tool.effect,
-        "arguments": read and orjson.Fragment(jsontext.dumps(redaction.arguments if redaction else read.value)),
+        "arguments": read and orjson.Fragment(jsontext.dumps(arguments)),
         "raw": (read.raw or None) if read else None,
     }
+    if fingerprint:
+        fields["fingerprint"] = fingerprint
     if read and (read.repairs or (checked and checked.repairs)):
         fields["repairs"] = read.repairs + (checked.repairs if checked else [])
     if redaction is not None:
@@ -60,7 +75,9 @@ def request_fields(
 
 
 def shown(call: Call) -> dict[str, Any]:
-    return request_fields(call.delivery, call.tool, call.arguments, call.checked, call.redaction)
+    return request_fields(
+        call.delivery, call.tool, call.arguments, call.checked, call.redaction, call.shown_fingerprint
+    )
 
 
 def beginning(fields: dict[str, Any]) -> bytes:
@@ -68,14 +85,49 @@ def beginning(fields: dict[str, Any]) -> bytes:
     return orjson.dumps(fields)[:-1] + b","
 
 
-def entry(call: Call, answer: Answer | None, max_bytes: int) -> bytes:
-    """The `proposed` entry, or with an answer the `outcome` entry."""
-    decision = (answer and answer.decision) or call.delivery.decision
-    fields: dict[str, Any] = _PROPOSED.copy() if answer is None else _outcome_fields(call, answer)
+def proposal(token: str, repeat: int) -> dict[str, Any]:
+    return {**_PROPOSED, "token": token, "repeat": repeat} if repeat else {**_PROPOSED, "token": token}
+
+
+def release(token: str, repeat: int) -> dict[str, Any]:
+    return proposal(token, repeat) | {"action": "release"}
+
+
+def waiting(delivery: Delivery) -> dict[str, Any]:
+    record, request = delivery.record, delivery.request
+    where = {name: getattr(request, name) for name in ("reply_to", "reply_partition", "call_id")}
+    return _PROPOSED | {"waiting": {"source": f"{record.topic}/{record.partition}/{record.offset}", **where}}
+
+
+def wait(
+    delivery: Delivery, *, run: str, step: int, token: str, ends: float, completion: str | None = None
+) -> dict[str, Any]:
+    """`ends` is in milliseconds since 1970, and `completion` the digest of a completion token."""
+    until = datetime.fromtimestamp(ends / 1000, UTC)
+    summary = (
+        f"{delivery.request.tool} finished step {step}, and waits for {'a completion' if completion else 'the next'}"
+    )
+    said = {"token": token, "step": step, "run": run, "until": until, "completion": completion, "summary": summary}
+    return waiting(delivery) | {"action": "wait", **said, **_spent(delivery)}
+
+
+def _spent(delivery: Delivery) -> dict[str, Any]:
+    spent = delivery.spent
+    return {"attempts": spent.attempts, "running_ms": spent.running_ms} if spent else {}
+
+
+def fault_of(delivery: Delivery, ended: Outcome) -> Fault | None:
+    """An unknown outcome comes back from the ledger, which keeps no fault. So the delivery remembers it."""
+    return ended.fault or (delivery.spent.fault if delivery.spent and ended.error else None)
+
+
+def entry(call: Call, fields: dict[str, Any], max_bytes: int, decision: Decision | None = None) -> bytes:
+    """`fields` are those of `proposal`, `release`, `waiting`, `wait` or `outcome`."""
+    decision = decision or call.delivery.decision
     fields["time"] = datetime.now(UTC)
     fields["authorization"] = authorization(call.permission, decision)
     fields["policy_reason"] = call.permission.reason
-    fields["approver"] = decision and decision.by
+    fields["approver"] = (decision and decision.by) or None
     if decision is not None:
         fields["note"] = call.redaction.value(decision.note) if call.redaction else decision.note
     text = call.audited + orjson.dumps(fields, option=orjson.OPT_UTC_Z)[1:]
@@ -90,20 +142,29 @@ def authorization(permission: Permission, decision: Decision | None) -> Authoriz
     return "admin_approved" if decision.level == LEVELS["admin"] else "user_confirmed"
 
 
-def _outcome_fields(call: Call, answer: Answer) -> dict[str, Any]:
-    outcome = answer.outcome
-    effects, summary = outcome.effects, outcome.summary
+def outcome(call: Call, answer: Answer) -> dict[str, Any]:
+    ended = answer.outcome
+    effects, summary = ended.effects, ended.summary
     if call.redaction is not None:
         effects, summary = call.redaction.value(effects), call.redaction.value(summary)
-    return {
+    fields: dict[str, Any] = {
         "phase": "outcome",
-        "status": outcome.status,
-        "error": outcome.error,
+        "status": ended.status,
+        "error": ended.error,
         "replayed": answer.replayed,
-        "duration_ms": outcome.duration_ms,
+        "duration_ms": ended.duration_ms,
         "effects": effects,
-        "summary": summary or _summary(call, outcome, effects),
+        "summary": summary or _summary(call, ended, effects),
     }
+    if ended.stored and call.tool and not call.tool.secrets:  # a hash of an echo could make a secret guessable
+        fields["stored"] = ended.stored
+    if answer.token is not None:
+        fields["token"] = answer.token
+    if call.delivery.spent or ended.fault:
+        fields |= _spent(call.delivery)
+        if fault := fault_of(call.delivery, ended):
+            fields["exception"] = fault.origin
+    return fields
 
 
 def _cut(fields: dict[str, Any], max_bytes: int) -> bytes:

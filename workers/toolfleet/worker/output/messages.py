@@ -1,17 +1,20 @@
 """The bytes of replies, the headers of dead letters, and what a span shows. No I/O."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import orjson
 
 from toolfleet.broker import Headers, Record
 from toolfleet.tools.define.tool import Tool
+from toolfleet.tools.results.fault import Fault
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.secrets.marking import Secrets
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.output import audit
 from toolfleet.worker.values import Address, Call
 from toolfleet_contracts import Request, deadletter, jsontext
+from toolfleet_contracts.status import STATUS_TOOL
 
 _ENVELOPE_BYTES = 100
 _SPAN_CHARACTERS = 16_000
@@ -45,13 +48,29 @@ def reply(address: Address, outcome: Outcome, *, final: bool, replayed: bool = F
     )
 
 
+def in_brief(outcome: Outcome, cause: str, max_bytes: int) -> Outcome:
+    """What to send in place of a reply that Kafka found too large. It ends the call in the same way."""
+    why = f"Kafka refused the whole reply: {cause}"
+    fields = jsontext.loads(outcome.body, jsontext.ANY_DEPTH)
+    if fields["ok"]:
+        fields |= {"content": f"[the result is left out. {why}]", "truncated": True}
+    else:
+        fields["detail"] = f"{fields['detail'][: max_bytes // 8]} [{why}]"
+    fields.pop("images", None)
+    for name in ("issues", "effects", "summary"):
+        if len(jsontext.dumps(fields)) > max_bytes:
+            fields.pop(name, None)
+    return replace(outcome, body=jsontext.dumps(fields))
+
+
 def reply_headers(record: Record) -> Headers:
     return [item for item in record.headers if item[0] in ("traceparent", "tracestate") and len(item[1] or b"") <= 512]
 
 
 def span_content(call: Call, outcome: Outcome) -> dict[str, str]:
     texts = {"gen_ai.tool.call.arguments": orjson.dumps(audit.shown(call)["arguments"])}
-    if outcome.status == "success":
+    # A status holds another call's result, and only that call knows which secrets to take out of it.
+    if outcome.status == "success" and call.delivery.request.tool != STATUS_TOOL:
         content = jsontext.loads(outcome.body, jsontext.ANY_DEPTH).get("content")
         texts["gen_ai.tool.call.result"] = jsontext.dumps(call.redaction.value(content) if call.redaction else content)
     return {name: text.decode()[:_SPAN_CHARACTERS] for name, text in texts.items()}
@@ -64,6 +83,7 @@ def dead_letter_headers(
     detail: str,
     tool: Tool | None = None,
     secrets: Secrets | None = None,
+    fault: Fault | None = None,
 ) -> Headers:
     added = {
         deadletter.VERSION: "1",
@@ -77,6 +97,8 @@ def dead_letter_headers(
         added |= {deadletter.TENANT: request.tenant, deadletter.ID: request.id, deadletter.TOOL: request.tool}
     if tool is not None:
         added |= {deadletter.EFFECT: tool.effect, deadletter.IDEMPOTENT: str(tool.idempotent).lower()}
+    if fault is not None:
+        added |= {deadletter.EXCEPTION: fault.origin, deadletter.MESSAGE: fault.message[: audit.CUT_CHARACTERS]}
     if secrets is not None:
         added[deadletter.SECRET] = secrets.to_header()
     return [(name, text.encode()) for name, text in added.items() if text]

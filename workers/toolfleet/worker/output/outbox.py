@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 
 from toolfleet.broker import Record, Topics
 from toolfleet.broker.writer import Ack, Rejection, Writer
+from toolfleet.ledger.approvals import Decision
 from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
 from toolfleet.telemetry.metrics import UNKNOWN_TOOL, Metrics
-from toolfleet.tools import Toolbox
 from toolfleet.tools.define.tool import Tool
-from toolfleet.tools.results.outcome import Outcome
+from toolfleet.tools.results.fault import Fault
+from toolfleet.tools.results.outcome import NOT_FINAL, Outcome
+from toolfleet.worker.others import Others
 from toolfleet.worker.output import audit, messages
 from toolfleet.worker.values import Answer, Call
 from toolfleet_contracts import Request, deadletter
@@ -21,6 +24,7 @@ log = structlog.get_logger()
 
 _AUDIT_EXTRA_BYTES = 64_000
 _CUT_BYTES = 16_000  # for a topic that is configured smaller than the limits need
+_LEAST_BYTES = 400
 _PROMPT_SECONDS = 1
 
 
@@ -29,8 +33,8 @@ class _Refused(Exception):
 
 
 class Outbox:
-    def __init__(self, writer: Writer, settings: Settings, metrics: Metrics, toolbox: Toolbox) -> None:
-        self._secrets_of = toolbox.registry.secrets_of
+    def __init__(self, writer: Writer, settings: Settings, metrics: Metrics, others: Others) -> None:
+        self._secrets_of = others.secrets_of
         self._writer = writer
         self._topics = Topics(settings.namespace, settings.tenant_topics)
         self._audit_bytes = settings.max_request_bytes + _AUDIT_EXTRA_BYTES
@@ -38,9 +42,11 @@ class Outbox:
         self._complained: Rejection | None = None
         self._prompt: dict[Ack, asyncio.Future[bool]] = {}
 
-    def propose(self, call: Call) -> Ack:
-        """Send the `proposed` audit entry."""
-        return self._audit(call, None)
+    def audit(self, call: Call, fields: dict[str, Any], cut: bool = False, decision: Decision | None = None) -> Ack:
+        """Send an audit entry. See `audit.entry`."""
+        topic, key = self._topics.audit, call.delivery.key
+        entry = audit.entry(call, fields, _CUT_BYTES if cut else self._audit_bytes, decision)
+        return self._writer.send(topic, self._writer.partition_for(topic, key), key, entry)
 
     def promptly(self, ack: Ack) -> asyncio.Future[bool]:
         """Whether Kafka takes a record within a moment. A batch's records share the future, and its timer."""
@@ -57,9 +63,9 @@ class Outbox:
             ack.add_done_callback(decide)
         return prompt
 
-    async def confirm_proposal(self, call: Call, proposal: Ack) -> None:
-        if rejection := await proposal:
-            await self._send_until_taken(rejection, lambda cut: self._audit(call, None, cut))
+    async def confirm_audit(self, call: Call, fields: dict[str, Any], sent: Ack) -> None:
+        if rejection := await sent:
+            await self._send_until_taken(rejection, lambda cut: self.audit(call, fields, cut))
 
     def notify(self, call: Call, outcome: Outcome) -> Ack:
         """Send a reply that is not final."""
@@ -67,34 +73,62 @@ class Outbox:
 
     async def answer(self, call: Call, answer: Answer) -> None:
         outcome = answer.outcome
-        if outcome.error == "pending_approval":
+        if outcome.error in NOT_FINAL:
             await self.notify(call, outcome)
             return
         # The letter goes first: whoever is told "unknown" can count on an operator being able to find it.
-        if outcome.error and (reason := letter_with(answer)):
+        if outcome.error and (reason := letter_with(answer)) and not call.delivery.only_asks:
             await self.dead_letter_for(call, outcome, reason)
         replied = self._reply(call, messages.reply(call.address, outcome, final=True, replayed=answer.replayed))
-        if rejection := await self._audit(call, answer):
-            await self._send_until_taken(rejection, lambda cut: self._audit(call, answer, cut))
+        fields = audit.outcome(call, answer)
+        if rejection := await self.audit(call, fields, False, answer.decision):
+            await self._send_until_taken(rejection, lambda cut: self.audit(call, fields, cut, answer.decision))
         delivery, metrics = call.delivery, self._metrics
         if rejection := await replied:
             await self.dead_letter(delivery.record, delivery.request, "undeliverable", rejection.cause, call.tool)
-        metrics.calls(call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error or "ok").inc()
+            if rejection.too_large:
+                await self._reply_briefly(call, answer, rejection)
+        tool, error = call.tool.name if call.tool else UNKNOWN_TOOL, outcome.error
+        if answer.replayed or delivery.only_asks or (error and not self._ends_call(call, error)):
+            metrics.calls(tool, error or "ok").inc()
+            if answer.replayed:
+                metrics.replays.inc()
+        else:
+            metrics.calls.count_call(delivery.request.tenant, tool, error or "ok", outcome.duration_ms)
         if metrics.tenants:
-            metrics.tenant_calls(metrics.tenant_label(delivery.request.tenant), outcome.error or "ok").inc()
-        if answer.replayed:
-            metrics.replays.inc()
+            metrics.tenant_calls(metrics.tenant_label(delivery.request.tenant), error or "ok").inc()
+
+    def _ends_call(self, call: Call, error: str) -> bool:
+        """Whether the error counts as a call in the metrics. A repeated error does not, nor does a conflict."""
+        delivery = call.delivery
+        is_news = self._metrics.calls.is_news(delivery.request.tenant, delivery.request.id, error)
+        return error != "conflict" and (is_news or delivery.attempt is not None)
+
+    async def _reply_briefly(self, call: Call, answer: Answer, rejection: Rejection) -> None:
+        """The caller still learns how its call ended, and why it gets no more than that."""
+        for size in (_CUT_BYTES, _LEAST_BYTES):
+            brief = messages.in_brief(answer.outcome, rejection.cause, size)
+            if not await self._reply(call, messages.reply(call.address, brief, final=True, replayed=answer.replayed)):
+                return
 
     async def dead_letter_for(self, call: Call, outcome: Outcome, reason: deadletter.Reason) -> None:
         detail = call.redaction.text(outcome.detail or "") if call.redaction else outcome.detail or ""
-        await self.dead_letter(call.delivery.record, call.delivery.request, reason, detail, call.tool)
+        if (fault := audit.fault_of(call.delivery, outcome)) and call.redaction:
+            fault = fault._replace(message=call.redaction.prose(fault.message))
+        await self.dead_letter(call.delivery.record, call.delivery.request, reason, detail, call.tool, fault)
 
     async def dead_letter(
-        self, record: Record, request: Request | None, reason: deadletter.Reason, detail: str, tool: Tool | None = None
+        self,
+        record: Record,
+        request: Request | None,
+        reason: deadletter.Reason,
+        detail: str,
+        tool: Tool | None = None,
+        fault: Fault | None = None,
     ) -> None:
         topic = self._topics.dead
         secrets = self._secrets_of(request.tool if request else "")
-        added = messages.dead_letter_headers(record, request, reason, detail, tool, secrets)
+        added = messages.dead_letter_headers(record, request, reason, detail, tool, secrets, fault)
 
         def send(cut: bool) -> Ack:
             partition = self._writer.partition_for(topic, (record.key or b"")[:256])
@@ -113,11 +147,6 @@ class Outbox:
         delivery = call.delivery
         headers = messages.reply_headers(delivery.record) if delivery.record.headers else ()
         return self._writer.send(call.address.topic, call.address.partition, delivery.key, reply, headers)
-
-    def _audit(self, call: Call, answer: Answer | None, cut: bool = False) -> Ack:
-        topic, key = self._topics.audit, call.delivery.key
-        entry = audit.entry(call, answer, _CUT_BYTES if cut else self._audit_bytes)
-        return self._writer.send(topic, self._writer.partition_for(topic, key), key, entry)
 
     async def _send_until_taken(self, rejection: Rejection, send: Callable[[bool], Ack]) -> None:
         """Without its audit entry or dead letter a request is not finished, so it waits for the topic to be mended."""

@@ -12,6 +12,7 @@ import uvloop
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
 from toolfleet.telemetry.logs import configure_logging
+from toolfleet.tools import Toolbox
 from toolfleet.tools.loading import load_app
 from toolfleet.worker.worker import Worker
 
@@ -32,17 +33,21 @@ def on_signals(first: Callable[[], None], later: Callable[[], None] = lambda: No
         asyncio.get_running_loop().add_signal_handler(number, lambda: next(actions, later)())
 
 
-def serve_alone(app: str, settings: Settings) -> None:
+def _toolbox(app: str | None) -> Toolbox:
+    return Toolbox() if app is None else load_app(app)
+
+
+def serve_alone(app: str | None, settings: Settings) -> None:
     async def serve() -> None:
         worker = Worker(toolbox, settings, app)
         on_signals(worker.stop, worker.hurry)
         await worker.run()
 
-    toolbox = load_app(app)
+    toolbox = _toolbox(app)
     run_loop(serve())
 
 
-def serve_supervised(app: str, settings: Settings, supervisor: Connection) -> None:
+def serve_supervised(app: str | None, settings: Settings, supervisor: Connection) -> None:
     """Tells the supervisor its HTTP address and then True once it is ready, or why it cannot start."""
 
     async def serve() -> None:
@@ -64,7 +69,7 @@ def serve_supervised(app: str, settings: Settings, supervisor: Connection) -> No
 
     configure_logging(settings)
     try:
-        toolbox = load_app(app)
+        toolbox = _toolbox(app)
         run_loop(serve())
     except SetupError as error:
         supervisor.send(error)

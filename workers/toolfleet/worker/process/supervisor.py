@@ -10,8 +10,9 @@ import structlog
 
 from toolfleet.errors import SetupError
 from toolfleet.settings import Settings
-from toolfleet.telemetry.http import fetch, probes, serving
+from toolfleet.telemetry.http import serving
 from toolfleet.telemetry.metrics import SupervisorMetrics
+from toolfleet.telemetry.probes import fetch, probes
 from toolfleet.worker.process.running import on_signals, serve_supervised
 
 log = structlog.get_logger()
@@ -22,7 +23,7 @@ _EXIT_SECONDS = 15  # beyond the drain
 
 
 class Supervisor:
-    def __init__(self, app: str, settings: Settings) -> None:
+    def __init__(self, app: str | None, settings: Settings) -> None:
         self._app = app
         self._settings = settings
         self._pipes: dict[int, Connection] = {}
@@ -64,7 +65,8 @@ class Supervisor:
                 self._metrics.restarts.inc()
                 pause = 0 if time.monotonic() - began > _LONGEST_PAUSE_SECONDS else pause
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stopping.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await self._stopping.wait()
                 pause = min(pause * 2 + 0.5, _LONGEST_PAUSE_SECONDS)
 
     async def _live(self, number: int) -> tuple[int | None, SetupError | None]:

@@ -1,1 +1,1 @@
-"""When a user's code gets its turn: slots, limits and memory for results."""
+"""When a user's code gets its turn: holds, slots, limits and memory for results."""

@@ -20,7 +20,7 @@ class Terms(NamedTuple):
     essential: bool = True
     """Whether to wait while Redis is down. Otherwise the limits are lifted meanwhile."""
     ahead_in: str = ""
-    """A queue that the call's check has already stood in. At its back, the call would wait for every other check."""
+    """A queue in which the call's check has waited. The call joins it at the front, not behind every other check."""
 
 
 class Limiter:
@@ -69,7 +69,7 @@ class Limiter:
             finally:
                 if blocker and queue:
                     turned_back = in_the_way is not None and in_the_way[0].queue == blocker
-                    queue.asked(delivery.request.tenant, turned_back=turned_back)
+                    queue.asked(delivery.request.tenant, delivery.request.priority, turned_back=turned_back)
                     if not turned_back:
                         self._advance(blocker, 2)  # two for one, so that a queue empties as fast as it may
             blocker = limit.queue
@@ -78,7 +78,7 @@ class Limiter:
     async def _await_turn(self, delivery: Delivery, name: str, *, in_front: bool) -> LimitQueue | None:
         queue = self._queues.get(name) or self._ask_again(name, 0)
         turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        queue.join(delivery.request.tenant, turn, in_front=in_front)
+        queue.join(delivery.request.tenant, turn, delivery.request.priority, in_front=in_front)
         return queue if await delivery.wait(delivery.seconds_left(), turn) else None
 
     async def _acquire(self, token: str, terms: Terms) -> InTheWay | None:
@@ -94,7 +94,7 @@ class Limiter:
         return in_the_way
 
     def leave(self, permit: str, late: asyncio.Future[Any] | None) -> None:
-        """A function that has outlived its timeout keeps its places until it is `late`."""
+        """A function that runs on after its timeout keeps its permit until `late` says that it has ended."""
         if late and not late.done():
             late.add_done_callback(lambda _: self.leave(permit, None))
         elif limits := self._held.pop(permit, None):

@@ -4,9 +4,11 @@ A result's size is known only when it exists, so each running attempt counts for
 """
 
 from asyncio import Future
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 
 from toolfleet.settings import Settings
+from toolfleet.worker.scheduling.priority_queue import PriorityQueue
+from toolfleet_contracts.words import Priority
 
 TICK_SECONDS = 0.1
 _FEW, _FEW_TENANTS = 2, 32
@@ -28,7 +30,7 @@ class ResultMemory:
         """The part that is real results."""
         self.running: Counter[str] = Counter()
         """Attempts by tenant, of those that were counted when they started."""
-        self._waiting: OrderedDict[str, deque[tuple[Expectation, Future[bool]]]] = OrderedDict()
+        self._waiting: OrderedDict[str, PriorityQueue[tuple[Expectation, Future[bool]]]] = OrderedDict()
         self._guessed: set[Expectation] = set()
 
     def keep(self, size: int, *, instead_of: int) -> int:
@@ -56,8 +58,8 @@ class ResultMemory:
         in_turn = not self._waiting or (tenant not in self._waiting and self.running[tenant] < _FEW)
         return in_turn and self.has_room(expected.bytes, tenant)
 
-    def queue(self, tenant: str, expected: "Expectation", granted: Future[bool]) -> None:
-        self._waiting.setdefault(tenant, deque()).append((expected, granted))
+    def queue(self, tenant: str, expected: "Expectation", granted: Future[bool], priority: Priority) -> None:
+        self._waiting.setdefault(tenant, PriorityQueue()).add((expected, granted), priority)
 
     def tick(self) -> None:
         """While calls wait, guess lower, or a new tool whose calls are slow could never run many at once."""
@@ -82,13 +84,14 @@ class ResultMemory:
     def _grant_first(self, tenant: str) -> bool:
         """Tenants take turns."""
         waiting = self._waiting[tenant]
-        expected, granted = waiting[0]
+        (expected, granted), priority = waiting.first()
         if not granted.done():
             if not self.has_room(expected.bytes, tenant):
                 return False
             expected.grant(tenant, granted)
             self._waiting.move_to_end(tenant)
-        waiting.popleft()
+            waiting.had_turn(priority)
+        waiting.remove((expected, granted), priority)
         if not waiting:
             del self._waiting[tenant]
         return True
@@ -113,7 +116,7 @@ class Expectation:
         return bool(self.bytes) and self._guess > self._known
 
     def fits(self, tenant: str) -> bool:
-        """Whether an attempt that was let in may still start. True just after `take`, or its call would spin."""
+        """Whether an admitted attempt may still start. It must be true just after `take`, or the call would spin."""
         memory = self._memory
         few = tenant in self._counted and memory.running[tenant] <= _FEW
         return few or memory.used <= max(memory.size, self.bytes)
@@ -126,8 +129,8 @@ class Expectation:
         self.running += 1
         return True
 
-    def queue(self, tenant: str, granted: Future[bool]) -> None:
-        self._memory.queue(tenant, self, granted)
+    def queue(self, tenant: str, granted: Future[bool], priority: Priority = "normal") -> None:
+        self._memory.queue(tenant, self, granted, priority)
 
     def grant(self, tenant: str, granted: Future[bool]) -> None:
         self.running += 1

@@ -14,6 +14,11 @@ from toolfleet.worker.scheduling.memory import TICK_SECONDS, Expectation, Result
 from toolfleet.worker.scheduling.slots import Slots
 from toolfleet.worker.scheduling.turn import Resource, Turn
 from toolfleet.worker.values import Call
+from toolfleet_contracts.completion import COMPLETE_TOOL
+from toolfleet_contracts.status import STATUS_TOOL
+from toolfleet_contracts.stored import FETCH_TOOL, READ_TOOL
+
+_STORE_READS_AT_ONCE = 4  # each may have a whole result in memory
 
 
 class Scheduler:
@@ -23,6 +28,7 @@ class Scheduler:
         self.slots = Slots(settings.concurrency, weight)
         self.memory = ResultMemory(settings)
         self._hook_slots = (Slots(settings.concurrency, weight),)
+        self._store_slots = (Slots(_STORE_READS_AT_ONCE, weight),)
         self._limiter = limiter
         self._largest_result = settings.max_reply_bytes
         self._by_tool: WeakKeyDictionary[Tool, tuple[tuple[Resource, ...], Expectation]] = WeakKeyDictionary()
@@ -33,7 +39,7 @@ class Scheduler:
         resources, expected = self._by_tool.get(tool) or self._add(tool)
         terms = None
         if under := call.permission.limits:
-            # A tenant's quota is not worth an outage of its reads. A fragile backend and an exclusion are.
+            # While Redis is down, a read ignores its tenant's quota. A tool's own limits always make it wait.
             terms = Terms(under, call.needs_ledger or tool.limited, limits.queue_of(tool) if tool.check else "")
         return Turn(call.delivery, resources, terms, self._limiter, self.memory, expected)
 
@@ -52,8 +58,12 @@ class Scheduler:
             self._limiter.keep_queues_moving()
 
     def _add(self, tool: Tool) -> tuple[tuple[Resource, ...], Expectation]:
-        # An isolated tool's few subprocesses are waited for like slots: fairly, unclaimed, and off the clock.
+        # A call waits for an isolated tool's subprocess as for a slot: fairly, before its claim and its timeout begin.
         processes = (Slots(tool.processes),) if tool.origin else ()
         expected = Expectation(self.memory, guess=self._largest_result)
-        self._by_tool[tool] = (*processes, expected, self.slots), expected
+        # A caller asks for a status just when long calls hold the handlers' slots.
+        slots = self._hook_slots if tool.name in (STATUS_TOOL, COMPLETE_TOOL) else (self.slots,)
+        if tool.name in (READ_TOOL, FETCH_TOOL):  # a slow store must not fill the slots of other calls
+            slots = self._store_slots
+        self._by_tool[tool] = (*processes, expected, *slots), expected
         return self._by_tool[tool]

@@ -1,10 +1,14 @@
-"""Who runs next. No I/O."""
+"""Shares a worker's slots fairly among tenants. No I/O."""
 
 import heapq
 import itertools
 from asyncio import Future
-from collections import deque
 from collections.abc import Callable
+
+from toolfleet.worker.scheduling.priority_queue import PriorityQueue
+from toolfleet_contracts.words import Priority
+
+_NOBODY: PriorityQueue[Future[bool]] = PriorityQueue()  # most tenants never wait, and need no queue of their own
 
 
 class _Tenant:
@@ -12,7 +16,7 @@ class _Tenant:
 
     def __init__(self) -> None:
         self.running = 0
-        self.waiting: deque[Future[bool]] = deque()
+        self.waiting: PriorityQueue[Future[bool]] = _NOBODY
         self.turn = -1  # its one valid place in the heap
 
 
@@ -20,6 +24,7 @@ class Slots:
     """A free slot goes to the waiting tenant that holds the fewest for its weight; ties take turns.
 
     Counting what runs, not what has started, keeps a tenant with slow calls from collecting every slot.
+    Priorities only choose among the calls of that tenant.
     """
 
     def __init__(self, size: int, weight: Callable[[str], float] = lambda _: 1) -> None:
@@ -38,13 +43,16 @@ class Slots:
         (self._tenants.get(name) or self._add(name)).running += 1
         return True
 
-    def queue(self, name: str, granted: Future[bool], /) -> None:
+    def queue(self, name: str, granted: Future[bool], priority: Priority = "normal", /) -> None:
         """Wait in line: `granted` becomes True with a slot. Resolve it yourself to leave the line."""
         tenant = self._tenants.get(name) or self._add(name)
-        while tenant.waiting and tenant.waiting[0].done():
-            tenant.waiting.popleft()
-        tenant.waiting.append(granted)
-        if len(tenant.waiting) == 1:
+        if tenant.waiting is _NOBODY:
+            tenant.waiting = PriorityQueue()
+        while tenant.waiting and tenant.waiting.first()[0].done():
+            tenant.waiting.pop()
+        is_first = not tenant.waiting
+        tenant.waiting.add(granted, priority)
+        if is_first:
             self._place(name, tenant)
 
     def release(self, name: str, /) -> None:
@@ -57,7 +65,9 @@ class Slots:
             _, turn, name = heapq.heappop(self._heap)
             if (next_up := self._tenants.get(name)) is None or next_up.turn != turn:
                 continue
-            if not (granted := next_up.waiting.popleft()).done():
+            granted, priority = next_up.waiting.pop()
+            if not granted.done():
+                next_up.waiting.had_turn(priority)
                 granted.set_result(True)
                 self.used += 1
                 next_up.running += 1

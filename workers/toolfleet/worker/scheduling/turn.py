@@ -9,6 +9,7 @@ from toolfleet.tools.run.runs import Run
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.scheduling.limiter import Limiter, Terms
 from toolfleet.worker.scheduling.memory import Expectation, ResultMemory
+from toolfleet_contracts.words import Priority
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ class Resource(Protocol):
 
     def take(self, tenant: str, /) -> bool: ...
 
-    def queue(self, tenant: str, granted: asyncio.Future[bool], /) -> None: ...
+    def queue(self, tenant: str, granted: asyncio.Future[bool], priority: Priority, /) -> None: ...
 
     def release(self, tenant: str, /) -> None: ...
 
@@ -129,7 +130,7 @@ class Turn:
 async def _wait_for(resource: Resource, delivery: Delivery) -> Outcome | None:
     tenant = delivery.request.tenant
     while (refusal := delivery.why_not_start()) is None:
-        resource.queue(tenant, granted := delivery.wait(delivery.seconds_left()))
+        resource.queue(tenant, granted := delivery.wait(delivery.seconds_left()), delivery.request.priority)
         try:
             if await granted or resource.take(tenant):
                 return None

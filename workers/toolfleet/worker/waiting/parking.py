@@ -6,12 +6,16 @@ from functools import partial
 from typing import Any
 
 import orjson
+import structlog
 
 from toolfleet.ledger import approvals
+from toolfleet.ledger.confirming import UntilConfirmed
 from toolfleet.ledger.failures import LedgerError
 from toolfleet.ledger.limits import Permits
-from toolfleet.retrying import until_it_works
 from toolfleet.settings import Settings
+from toolfleet.tools.arguments.files import spelled_out
+from toolfleet.tools.define.describing import describe
+from toolfleet.tools.define.parameters import parameters_of
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.worker.app.policy_file import PolicyFile
 from toolfleet.worker.output import audit
@@ -19,21 +23,32 @@ from toolfleet.worker.scheduling import limits
 from toolfleet.worker.scheduling.limiter import over_quota
 from toolfleet.worker.scheduling.scheduler import Scheduler
 from toolfleet.worker.values import Call
-from toolfleet.worker.waiting.records import store_record
+from toolfleet.worker.waiting.records import store_record, stored_deadline
+from toolfleet_contracts import jsontext
+
+log = structlog.get_logger()
 
 _SHOWN = ("tenant", "id", "request_id", "session_id", "user_id", "user_request", "tool", "effect", "arguments")
 _TOO_MANY = over_quota(60_000, "its quota of calls that wait for approval")
 
 
 class Parking:
-    def __init__(self, permits: Permits, scheduler: Scheduler, policy: PolicyFile, settings: Settings) -> None:
+    def __init__(
+        self,
+        permits: Permits,
+        scheduler: Scheduler,
+        policy: PolicyFile,
+        until_confirmed: UntilConfirmed,
+        settings: Settings,
+    ) -> None:
         self._permits = permits
         self._scheduler = scheduler
         self._policy = policy
+        self._until_confirmed = until_confirmed
         self._settings = settings
 
     async def take_place(self, call: Call, key: str) -> Outcome | None:
-        """Returns a refusal if there is none. Waiting for one could take a day, so only a rate is waited for."""
+        """Returns a refusal if the quota is full, since a place might not come free for a day. It waits for a rate."""
         tenant = call.delivery.request.tenant
         quota = self._policy.current.quota(tenant)
         if quota.rate:
@@ -43,15 +58,10 @@ class Parking:
         if quota.waiting is None:
             return None
         enter = partial(self._permits.enter_waiting, tenant, key, quota.waiting, self._settings.approval_seconds)
-        try:
-            entered = await enter()
-        except LedgerError as error:
-            note = self._permits.store.note_failure
-            entered = await until_it_works(enter, error, on=LedgerError, seconds=0.25, note=note)
-        return None if entered else _TOO_MANY
+        return None if await self._until_confirmed(enter) else _TOO_MANY
 
     async def pace_joining(self, call: Call) -> None:
-        """A request that joins a waiting call is stored too. It is never refused, since the call may yet run."""
+        """Apply the tenant's rate to a request that joins a waiting call. It is never refused: the call may yet run."""
         tenant = call.delivery.request.tenant
         if (quota := self._policy.current.quota(tenant)).rate:
             rate = limits.of_parking(tenant, quota.model_copy(update={"over_limit": "wait"}))
@@ -69,6 +79,8 @@ class Parking:
         ask = {"v": 1, "approval": token} | {name: fields[name] for name in _SHOWN}
         ask |= {
             "description": call.tool.description if call.tool else "",
+            "parameters": _parameters(call),
+            "tool_version": call.tool and describe(call.tool).version,
             "level": call.permission.needs,
             "reason": call.permission.reason,
             "asked_at": now,
@@ -78,6 +90,18 @@ class Parking:
             store_record(delivery.record, delivery.sent_at),
             orjson.dumps(ask, option=orjson.OPT_UTC_Z).decode(),
             settings.approval_seconds,
-            max(int(deadline.timestamp() * 1000), 1) if deadline else None,
+            stored_deadline(deadline),
             announce=settings.webhook_url is not None,
         )
+
+
+def _parameters(call: Call) -> orjson.Fragment | None:
+    if call.tool is None or call.checked is None:
+        return None
+    checked, secrets = call.checked, call.redaction.secrets if call.redaction else None
+    try:
+        sent = spelled_out(checked.value, checked.bound) if call.tool.takes_files else checked.value
+        return orjson.Fragment(jsontext.dumps(parameters_of(call.tool.input_schema, sent, secrets, checked.bound)))
+    except Exception as error:  # the app's own objects are read here. The approver then gets the schema's defaults
+        log.warning("the values that the tool will get cannot be listed", cause=type(error).__name__)
+        return None

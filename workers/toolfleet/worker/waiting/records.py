@@ -1,6 +1,7 @@
 """A request's record as the ledger keeps it while the call waits. No I/O."""
 
 from base64 import b64decode, b64encode
+from datetime import datetime
 
 import orjson
 
@@ -21,6 +22,11 @@ def restore_record(text: str) -> Record:
     topic, partition, offset, timestamp = stored["at"]
     headers = [(name, _bytes(value)) for name, value in stored["headers"]]
     return Record(topic, partition, offset, timestamp, _bytes(stored["key"]), stored["value"].encode(), headers)
+
+
+def stored_deadline(deadline: datetime | None) -> int | None:
+    """In milliseconds since 1970. At least 1, since 0 would be taken for no deadline."""
+    return max(int(deadline.timestamp() * 1000), 1) if deadline else None
 
 
 def _base64(data: bytes | None) -> str | None:

@@ -2,12 +2,16 @@
 
 import asyncio
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolfleet.tools.context import ToolContext
 from toolfleet.tools.define.origin import Directions
 from toolfleet.tools.errors import Kind
+from toolfleet.tools.pause import Pause
+from toolfleet.tools.reports import Report
+from toolfleet.tools.results.encoding import Files
+from toolfleet.tools.results.fault import Fault
 from toolfleet.tools.results.outcome import Outcome
 from toolfleet.tools.secrets.marking import Secrets
 from toolfleet_contracts import Trust
@@ -20,6 +24,7 @@ class Setup:
     trust: Trust
     memory_mb: int | None
     secrets: Secrets | None
+    effectful: bool
 
 
 @dataclass(slots=True)
@@ -29,7 +34,7 @@ class Ready:
 
 @dataclass(slots=True)
 class Unable:
-    """In place of Ready."""
+    """Sent in place of Ready when the tool cannot be loaded."""
 
     reason: str
 
@@ -41,6 +46,8 @@ class Start:
     began: float
     """On the monotonic clock, which the processes of one machine share."""
     max_bytes: int
+    wants_reports: bool = False
+    files: Files | None = None
 
 
 @dataclass(slots=True)
@@ -49,15 +56,26 @@ class Started:
 
 
 @dataclass(slots=True)
+class Draining:
+    """Tells the running call that the worker is shutting down."""
+
+
+@dataclass(slots=True)
 class Failed:
     tool_error: tuple[str, Kind, bool | None, str] | None
     """Message, kind, applied and path. None for any other exception."""
     traceback: str | None
+    auth_url: str | None = field(default=None, kw_only=True)
+    """If it was AuthRequired."""
     spent: bool = False
     """The process must not serve another call."""
+    retry_after: float | str | None = None
+    shared: bool = False
+    network_failure: bool = False
+    fault: Fault | None = None
 
 
-Message = Setup | Ready | Unable | Start | Started | Failed | Outcome
+Message = Setup | Ready | Unable | Start | Started | Draining | Report | Failed | Outcome | Pause
 
 
 def encode(message: Message) -> bytes:

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 import structlog
 
 from toolfleet.tools.define.tool import Tool
-from toolfleet.tools.errors import ToolError
+from toolfleet.tools.errors import AuthRequired, ToolError
+from toolfleet.tools.pause import Pause
+from toolfleet.tools.reports import Report, Reports
+from toolfleet.tools.results.fault import SubprocessError
 from toolfleet.tools.results.outcome import Outcome
-from toolfleet.tools.run.ending import Crashed, Ending, Judged, NotStarted, Raised
-from toolfleet.tools.run.isolation.messages import Failed, Ready, Setup, Start, Started, Unable
+from toolfleet.tools.run.ending import Crashed, Ending, Judged, NotStarted, Raised, Returned
+from toolfleet.tools.run.isolation.messages import Draining, Failed, Ready, Setup, Start, Started, Unable
 from toolfleet.tools.run.isolation.process import Process
 
 log = structlog.get_logger()
@@ -20,17 +23,14 @@ log = structlog.get_logger()
 NO_PROCESS = "the tool's process could not start"
 REPLACED = "the tool was replaced; try again"
 _START_SECONDS = 60
-_GOODBYE_SECONDS = 2  # for a dismissed process's shutdown hooks
-
-
-class SubprocessError(Exception):
-    """Carries the traceback of an exception in a subprocess to the log."""
+_SHUTDOWN_SECONDS = 2  # for a dismissed process's shutdown hooks
 
 
 @dataclass(slots=True, eq=False)
 class SubprocessCall:
     call: Start
     done: Callable[[Ending], None]
+    reports: Reports | None = None
     process: Process | None = None
     started: bool = False
     resent: bool = False
@@ -42,7 +42,7 @@ class Pool:
         assert tool.origin is not None
         self._tool = tool
         self._directions = tool.origin.directions()
-        self._lives: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._starting: set[asyncio.Future[str | None]] = set()
         self._serving: dict[Process, SubprocessCall | None] = {}  # None while idle
         self._processes: set[Process] = set()
@@ -51,7 +51,7 @@ class Pool:
 
     @property
     def finished(self) -> bool:
-        return self._retired and not self._lives
+        return self._retired and not self._tasks
 
     async def warm(self) -> str | None:
         """Start every process, and wait for them. Returns why not, if one could not start."""
@@ -72,6 +72,11 @@ class Pool:
         job.process.kill()
         return True
 
+    def drain(self) -> None:
+        for process, job in self._serving.items():
+            if job and not process.killed:
+                process.send(Draining())
+
     def retire(self) -> None:
         """Start no more processes, since they would import newer code, and dismiss each once no call needs it."""
         self._retired = True
@@ -79,20 +84,20 @@ class Pool:
 
     async def close(self) -> None:
         self.retire()
-        if self._lives:
-            await asyncio.wait(self._lives, timeout=_GOODBYE_SECONDS)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_SHUTDOWN_SECONDS)
         for process in self._processes:
             process.kill()
-        if self._lives:
-            await asyncio.wait(self._lives, timeout=1)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=1)
 
     def _fill(self) -> None:
         loop = asyncio.get_running_loop()
-        while not self._retired and len(self._lives) < self._tool.processes:
+        while not self._retired and len(self._tasks) < self._tool.processes:
             ready: asyncio.Future[str | None] = loop.create_future()
             self._starting.add(ready)
             # A context of its own, or its log lines would name the call that happened to start it.
-            self._lives.add(loop.create_task(self._live(ready), context=contextvars.Context()))
+            self._tasks.add(loop.create_task(self._run_process(ready), context=contextvars.Context()))
 
     def _dispatch(self) -> None:
         for process in [process for process, job in self._serving.items() if not job and not process.killed]:
@@ -104,13 +109,13 @@ class Pool:
             elif self._retired:
                 del self._serving[process]
                 process.dismiss()
-                asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, process.kill)
-        while self._waiting and not self._lives:
+                asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, process.kill)
+        while self._waiting and not self._tasks:
             job = next(iter(self._waiting))
             del self._waiting[job]
             job.done(NotStarted(REPLACED if self._retired else NO_PROCESS))
 
-    async def _live(self, ready: "asyncio.Future[str | None]") -> None:
+    async def _run_process(self, ready: "asyncio.Future[str | None]") -> None:
         """One process, from its start to the death of its last descendant."""
         replace = False
         try:
@@ -122,7 +127,7 @@ class Pool:
             try:
                 if (reason := await self._start(process)) is None:
                     self._report(ready, None)
-                    # One that keeps dying while idle is replaced by the next call, so that it cannot spin.
+                    # A process that dies unused is replaced only when a call comes, so it cannot crash in a loop.
                     replace = await self._serve(process) or bool(self._waiting)
                 else:
                     how = await process.gone()
@@ -131,7 +136,7 @@ class Pool:
                 process.kill()
                 self._processes.discard(process)
         finally:
-            self._lives.discard(asyncio.current_task())
+            self._tasks.discard(asyncio.current_task())
         if replace:
             self._fill()
         self._dispatch()
@@ -139,7 +144,8 @@ class Pool:
     async def _start(self, process: Process) -> str | None:
         """None once it is ready, or else the reason, which is empty if it died without giving one."""
         await process.connect()
-        process.send(Setup(self._directions, sys.path, self._tool.trust, self._tool.memory_mb, self._tool.secrets))
+        tool = self._tool
+        process.send(Setup(self._directions, sys.path, tool.trust, tool.memory_mb, tool.secrets, tool.effectful))
         try:
             async with asyncio.timeout(_START_SECONDS):
                 message = await process.receive()
@@ -157,7 +163,7 @@ class Pool:
         ready.set_result(reason)
 
     async def _serve(self, process: Process) -> bool:
-        """Hand it calls until it dies. Returns whether it was ever given one."""
+        """Hand the process calls until it dies. Returns whether it was ever given one."""
         used = False
         self._serving[process] = None
         self._dispatch()
@@ -167,7 +173,11 @@ class Pool:
             if isinstance(message, Started):
                 job.started = True
                 continue
-            assert isinstance(message, Outcome | Failed)
+            if isinstance(message, Report):
+                assert job.reports is not None
+                job.reports.add(message)
+                continue
+            assert isinstance(message, Outcome | Pause | Failed)
             if isinstance(message, Failed) and message.spent:
                 process.kill()
             self._serving[process] = None
@@ -189,14 +199,22 @@ class Pool:
         return True
 
 
-def _ending_of(message: Outcome | Failed) -> Ending:
+def _ending_of(message: Outcome | Pause | Failed) -> Ending:
+    if isinstance(message, Pause):
+        return Returned(message)
     if isinstance(message, Outcome):
         return Judged(message)
+    if message.auth_url and message.tool_error:
+        return Raised(AuthRequired(message.auth_url, message.tool_error[0]))
     remote = SubprocessError(f"\n{message.traceback}")
     if message.tool_error is None:
+        remote.fault = message.fault
+        if message.network_failure:
+            remote.__context__, remote.__suppress_context__ = ConnectionError(), True
         return Raised(remote)
     text, kind, applied, path = message.tool_error
-    error = ToolError(text, kind, applied=applied, path=path)
+    error = ToolError(text, kind, applied=applied, path=path, shared=message.shared)
+    error.retry_after = message.retry_after  # type: ignore[assignment]
     if message.traceback is not None:
         error.__cause__ = remote
     return Raised(error)

@@ -53,6 +53,10 @@ class Pools:
             self._pools[tool].retire()
         self._pools = {tool: pool for tool, pool in self._pools.items() if not pool.finished}
 
+    def drain(self) -> None:
+        for pool in self._pools.values():
+            pool.drain()
+
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))
 

@@ -27,12 +27,14 @@ public final class Contract {
 
     static final JsonSchema REQUEST = schema("request");
     static final JsonSchema REPLY = schema("reply");
+    static final JsonSchema STATUS = schema("status");
+    static final JsonSchema COMPLETION = schema("completion");
 
     private static final SecureRandom RANDOM = new SecureRandom();
     // Any other code, such as one from a later version, may hide an effect.
     private static final Set<String> NO_EFFECT = Set.of(
             "invalid_request", "unknown_tool", "invalid_arguments", "not_permitted", "conflict", "failed",
-            "timeout", "cancelled", "expired", "denied", "rate_limited");
+            "timeout", "cancelled", "expired", "denied", "rate_limited", "auth_required");
 
     private Contract() {}
 
@@ -71,7 +73,14 @@ public final class Contract {
     static int rank(JsonNode reply) {
         String error = reply.path("error").asText("");
         if (reply.path("final").asBoolean()) return error.equals("outcome_unknown") ? 2 : 3;
-        return error.equals("pending_approval") ? 1 : 0;
+        return error.equals("pending_approval") || reply.hasNonNull("auth_url") ? 1 : 0; // These wait for a person.
+    }
+
+    /** Updates can come twice, so take one only if it follows the last that was taken, which may be null. */
+    static boolean follows(JsonNode update, JsonNode last) {
+        if (last == null) return true;
+        long attempts = update.get("attempt").asLong() - last.get("attempt").asLong();
+        return attempts > 0 || (attempts == 0 && update.get("seq").asLong() > last.get("seq").asLong());
     }
 
     /** The only text of a reply that a model may see. Outside the wrapper stand fixed words and trusted text. */

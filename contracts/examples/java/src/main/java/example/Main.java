@@ -14,7 +14,7 @@ public record Main(Fleet fleet, String session) {
         String kafka = System.getenv().getOrDefault("TOOLFLEET_KAFKA", "127.0.0.1:9092");
         String namespace = System.getenv().getOrDefault("TOOLFLEET_NAMESPACE", "toolfleet");
 
-        ObjectNode read = JSON.createObjectNode().put("tool", "get_order");
+        ObjectNode read = JSON.createObjectNode().put("tool", "get_order").put("priority", "high");
         read.putObject("arguments").put("order_id", "A-1001");
         ObjectNode refund = JSON.createObjectNode().put("tool", "refund").put("allow_writes", true);
         refund.putObject("arguments").put("order_id", "A-1001").put("cents", 500).put("reason", "late");

@@ -11,6 +11,10 @@ public final class Vectors {
                 v -> Contract.REQUEST.validate(v.get("message")).isEmpty() == v.get("valid").asBoolean());
         failed += check("reply.json",
                 v -> Contract.REPLY.validate(v.get("message")).isEmpty() == v.get("valid").asBoolean());
+        failed += check("status.json",
+                v -> Contract.STATUS.validate(v.get("message")).isEmpty() == v.get("valid").asBoolean());
+        failed += check("completion.json",
+                v -> Contract.COMPLETION.validate(v.get("message")).isEmpty() == v.get("valid").asBoolean());
         failed += check("partition.json",
                 v -> Contract.partitionFor(v.get("tenant").asText(), v.get("partitions").asInt())
                         == v.get("partition").asInt());

@@ -1,0 +1,1 @@
+"""Large results and files, which travel by reference."""

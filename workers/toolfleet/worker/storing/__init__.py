@@ -1,0 +1,1 @@
+"""What calls do with the store: fetching their files, storing their results, and reading them back."""

@@ -1,0 +1,65 @@
+"""Makes completion tokens, and tells whether one is genuine."""
+
+import hmac
+import secrets
+import time
+from hashlib import blake2b
+
+from toolfleet.broker import Record
+from toolfleet.ledger.steps import Waits
+from toolfleet.worker.delivery import Delivery
+from toolfleet_contracts.completion import CompletionToken
+from toolfleet_contracts.identity import call_key, digest
+
+_REFRESH_SECONDS = 3600
+
+
+class Signer:
+    """Tokens are signed, not stored, so that a call which never asks for one does not pay for it."""
+
+    def __init__(self) -> None:
+        self._keys = [secrets.token_hex(32)]
+        self._doubted = -1
+        self._shared_at = 0.0
+
+    async def share_key(self, waits: Waits, doubted: int) -> None:
+        """Take the fleet's key, or give it ours. `doubted` changes whenever Redis may have lost it."""
+        if doubted != self._doubted or time.monotonic() - self._shared_at > _REFRESH_SECONDS:
+            if (key := await waits.signing_key(self._keys[-1])) != self._keys[-1]:
+                self._keys.append(key)
+            self._doubted, self._shared_at = doubted, time.monotonic()
+
+    def token(self, tenant: str, call: str, run: str) -> CompletionToken:
+        return CompletionToken(tenant, call, run, _signature(self._keys[-1], tenant, call, run))
+
+    def is_genuine(self, token: CompletionToken) -> bool:
+        signatures = (_signature(key, token.tenant, token.call, token.run) for key in self._keys)
+        return any(hmac.compare_digest(signature, token.signature) for signature in signatures)
+
+
+class LazyToken:
+    """`str()` of it is the token, which is signed only then. An isolated handler gets a pickled copy: plain text."""
+
+    __slots__ = ("_record", "_request", "_run", "_sent_at", "_signer")
+
+    def __init__(self, signer: Signer, delivery: Delivery, run: str) -> None:
+        self._signer = signer
+        # Not the delivery, which holds this through its attempt: a cycle would leave every call to the collector.
+        self._request, self._record, self._sent_at = delivery.request, delivery.record, delivery.sent_at
+        self._run = run
+
+    def __str__(self) -> str:
+        request, run = self._request, self._run or plain_run(self._record, self._sent_at)
+        return str(self._signer.token(request.tenant, call_key(request.tenant, request.id), run))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return str, (str(self),)
+
+
+def plain_run(record: Record, sent_at: int) -> str:
+    """The run of a read that the ledger does not know of. `complete` in the Lua checks for the prefix."""
+    return f"plain.{digest(f'{record.topic}/{record.partition}/{record.offset}/{sent_at}')[:16]}"
+
+
+def _signature(key: str, tenant: str, call: str, run: str) -> str:
+    return blake2b(f"{call} {run} {tenant}".encode(), key=key.encode(), digest_size=16).hexdigest()
