@@ -46,16 +46,19 @@ def in_flight(evidence):
 
 
 def _left_open(evidence):
-    """The last release proposes a call once, however long before it starts, and says nothing if it gives it up."""
-    repair, proposed, ended = first_repair(evidence), set(), {}
+    """The last release proposes a delivery once, however long before it starts, and says nothing if it gives it up.
+
+    A request that was answered may be delivered again, so only an outcome that follows a proposal ends it.
+    """
+    repair, ended = first_repair(evidence), {}
     for entry in evidence.history.audit if repair < math.inf else ():
         if "fingerprint" in entry.fields or entry.get("token") or entry.get("action"):
             continue
-        if entry.get("phase") == "outcome":
-            ended[entry.name] = max(ended.get(entry.name, 0), entry.timestamp / 1000)
-        elif entry.get("phase") == "proposed":
-            proposed.add(entry.name)
-    yield from ((name[:2], repair) for name in proposed if ended.get(name, math.inf) > repair - WRITE_SECONDS)
+        if entry.get("phase") == "proposed":
+            ended[entry.name] = math.inf
+        elif entry.name in ended:
+            ended[entry.name] = entry.timestamp / 1000
+    yield from ((name[:2], repair) for name, at in ended.items() if at > repair - WRITE_SECONDS)
 
 
 def _redis_down(evidence):

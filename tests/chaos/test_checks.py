@@ -120,7 +120,13 @@ def test_only_a_replay_after_a_loss_may_lack_its_content(losses, replayed, fits)
 
 @pytest.mark.parametrize(
     ("phases", "losses", "excused"),
-    [(["proposed"], [100], True), (["proposed"], [], False), (["proposed", "outcome"], [100], False)],
+    [
+        (["proposed"], [100], True),
+        (["proposed"], [], False),
+        (["proposed", "outcome"], [100], False),
+        (["proposed", "outcome", "proposed"], [100], True),
+        (["proposed", "outcome", "proposed", "outcome"], [100], False),
+    ],
 )
 def test_after_a_loss_a_proposal_that_the_last_release_gave_up_may_be_unknown(phases, losses, excused):
     found = evidence("outcome_unknown", claims=[claim(97, 97.5)], losses=losses)
