@@ -73,6 +73,9 @@ class Repairs:
     async def take(self, holder: str, shards: Sequence[str], last_doubt: int = 0) -> Job | None:
         """Take those of the shards that need a repair, and that no other worker is repairing."""
         results = await self._on(shards, "take_repair", holder, last_doubt)
+        if any(results) and not all(results):
+            # Each shard reads the clock for itself, so their wait may have ended part way through the asking.
+            results = await self._on(shards, "take_repair", holder, last_doubt)
         if not (taken := {shard: result for shard, result in zip(shards, results, strict=True) if result}):
             return None
         since, older, stopped, now = zip(*taken.values(), strict=True)
@@ -80,11 +83,11 @@ class Repairs:
 
     async def renew(self, holder: str, shards: Sequence[str], read: int, total: int) -> bool:
         """False once none of the shards is this holder's."""
-        return any(await self._on(shards, "renew_repair", holder, read, total))
+        return any(await self._on(shards, "renew_repair", holder, read, total, False))
 
     async def release(self, holder: str, shards: Sequence[str]) -> None:
         """Let another worker take the repair at once."""
-        await self._on(shards, "release_repair", holder)
+        await self._on(shards, "renew_repair", holder, 0, 0, True)
 
     async def finish(self, holder: str, shards: Sequence[str], complete_since: int | None) -> int:
         """Let claims go on. None gives the repair up. Returns how many of the shards were still this holder's."""

@@ -13,32 +13,28 @@ local function is_holder(marker, holder)
   return marker.repair ~= nil and marker.repair.holder == holder
 end
 
+local function is_settling(doubted)
+  return math.abs(now - doubted) < SETTLING
+end
+
 -- Returns {from, whether workers that name no tokens ran since then, when claims stopped, now}, or nothing if it is
 -- not this worker's turn. `last_doubt` is the latest `doubted` of any shard. Shards notice a loss moments apart, and
 -- if each became free by itself, several workers would take some each, and all would read the whole trail.
 function operations.take_repair(key, holder, last_doubt)
   local marker = marker_of(shard_of(key))
   local repair = marker.repair
-  if not repair or math.abs(now - marker.doubted) < SETTLING then return {} end
-  if math.abs(now - last_doubt) < SETTLING then return {} end
+  if not repair or is_settling(marker.doubted) or is_settling(last_doubt) then return {} end
   if repair.holder ~= holder and (repair.l or 0) > now then return {} end
   repair.holder, repair.l, repair.read, repair.total = holder, now + REPAIR_LEASE, 0, 0
   save_marker(shard_of(key), marker)
   return {repair.from, marker.old and marker.old >= repair.from - LAST_WRITE and 1 or 0, marker.doubted, now}
 end
 
-function operations.renew_repair(key, holder, read, total)
+-- With `lets_go` the lease ends at once, so that another worker can take the repair.
+function operations.renew_repair(key, holder, read, total, lets_go)
   local marker = marker_of(shard_of(key))
   if not is_holder(marker, holder) then return 0 end
-  marker.repair.l, marker.repair.read, marker.repair.total = now + REPAIR_LEASE, read, total
-  save_marker(shard_of(key), marker)
-  return 1
-end
-
-function operations.release_repair(key, holder)
-  local marker = marker_of(shard_of(key))
-  if not is_holder(marker, holder) then return 0 end
-  marker.repair.l = 0
+  marker.repair.l, marker.repair.read, marker.repair.total = lets_go and 0 or now + REPAIR_LEASE, read, total
   save_marker(shard_of(key), marker)
   return 1
 end
