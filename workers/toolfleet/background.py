@@ -1,10 +1,18 @@
-"""Tasks that nobody awaits, and the first unexpected exception among them."""
+"""Tasks that nobody awaits: ending them, and the first unexpected exception among them."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 5
+
+
+async def end(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel the tasks, and wait for them. A library may swallow a cancellation, so one that lives on gets another."""
+    while living := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(living, timeout=_CLEAN_UP_SECONDS)
 
 
 class Background:

@@ -12,7 +12,7 @@ from toolfleet.admin.deadletters import DeadLetters, Report
 from toolfleet.admin.endings import why_failed
 from toolfleet.admin.selection import Selection
 from toolfleet.admin.status import Fleet
-from toolfleet.admin.times import moment
+from toolfleet.admin.times import moment, to_the_second
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError, UsageError
 from toolfleet.ledger.failures import LedgerError
@@ -73,7 +73,7 @@ class CallState:
         if entry.parked_until is not None and entry.parked_until <= self.now:
             return "it expired, since nobody approved it in time"
         if entry.waits_until is not None:
-            until = f"{moment(entry.waits_until):%Y-%m-%d %H:%M:%S} UTC"
+            until = to_the_second(moment(entry.waits_until))
             what = "a completion" if entry.waits_for_completion else "the next"
             return f"it has finished step {entry.steps}, and waits for {what} until {until}"
         if entry.state == "approved" and entry.decision:

@@ -16,6 +16,10 @@ def moment(milliseconds: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)
 
 
+def to_the_second(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def parse_time(text: str) -> datetime:
     """An RFC 3339 time, a date or a time as the console shows them, which are in UTC, or an age such as 1h30m."""
     typed = " ".join(text.split())

@@ -93,21 +93,24 @@ def session(
 
 def _print_story(story: "Story") -> None:
     from toolfleet.admin.entries import describe
+    from toolfleet.admin.times import to_the_second
 
     asked, (outcome, words) = story.asked, story.status
     lines = [f"user asked: {asked.user_request}"] if asked.user_request else []
     lines += [f"arguments: {as_text(asked.arguments if asked.arguments is not None else asked.raw)}"]
     lines += [f"{entry.time:%H:%M:%S} {describe(entry)}" for entry in story.events]
     lines += [f"{outcome}: {words}" + (f"; it raised {story.exception}" if story.exception else "")]
-    heading = f"{story.began:%Y-%m-%d %H:%M:%S} UTC  {asked.tool}  {story.id}  key {story.key}"
+    heading = f"{to_the_second(story.began)}  {asked.tool}  {story.id}  key {story.key}"
     print("\n    ".join(map(as_text, [heading, *lines])), flush=True)
 
 
 def _say_what_is_left(found: "Findings", nothing: str) -> None:
+    from toolfleet.admin.times import to_the_second
+
     if found.trouble:
         print(as_text(f"these are from the audit trail alone: {found.trouble}"), file=sys.stderr)
     if found.place:
-        reached = f" back to {found.reached:%Y-%m-%d %H:%M:%S} UTC" if found.reached else ""
+        reached = f" back to {to_the_second(found.reached)}" if found.reached else ""
         print(f"searched{reached}; for older calls, add --from {found.place}", file=sys.stderr)
     elif not found.stories:
         print(nothing, file=sys.stderr)

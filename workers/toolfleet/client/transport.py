@@ -8,6 +8,7 @@ from typing import Any
 
 import structlog
 
+from toolfleet import background
 from toolfleet.broker import Headers, Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.broker.writer import Ack, Writer
@@ -80,9 +81,7 @@ class Transport:
     async def close(self) -> None:
         stack, self._stack = self._stack, None
         if stack is not None:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+            await background.end(*self._tasks)
             self._stop_working(_CLOSED)
             await stack.aclose()
 

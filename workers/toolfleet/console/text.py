@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from toolfleet.admin.times import moment, to_the_second
 from toolfleet.telemetry.characters import hidden_places
 
 _PREVIEW_LENGTH = 140
@@ -82,7 +83,7 @@ def duration(milliseconds: float | None) -> str:
 
 def _moment(time: datetime | str | int) -> datetime:
     if isinstance(time, int):
-        return datetime.fromtimestamp(time / 1000, UTC)
+        return moment(time)
     return (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone(UTC)
 
 
@@ -91,7 +92,7 @@ def seconds_until(time: datetime | str | int) -> float:
 
 
 def clock(time: datetime | str | int) -> str:
-    return f"{_moment(time):%Y-%m-%d %H:%M:%S} UTC"
+    return to_the_second(_moment(time))
 
 
 def minute(time: datetime | str | int) -> str:

@@ -1,7 +1,7 @@
 """What an approver asks of the ledger: the calls that wait for a person, and a decision on one."""
 
 from collections.abc import AsyncGenerator, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolfleet.ledger.approvals import Decision
 from toolfleet.ledger.confirming import confirmed, confirmed_one
@@ -41,17 +41,19 @@ class ApprovalQueue:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    async def _on_call(self, tenant: str, id: str, *operation: object) -> Any:
+        return await confirmed_one(self._store, self._store.entry_key(tenant, id), *operation)
+
     async def parking(self, tenant: str, id: str) -> Parking | None:
-        found = await confirmed_one(self._store, self._store.entry_key(tenant, id), "inspect_parked")
+        found = await self._on_call(tenant, id, "inspect_parked")
         return Parking(*found) if found else None
 
     async def queue(self, tenants: Collection[str] | None) -> list[Queued]:
         """The calls that can be decided, oldest first."""
         wanted, queue = tenants is not None and list(tenants), []
         for shard in self._store.shards:  # one at a time, so that workers' claims get in between
-            for since, key, tenant, tool, level in await confirmed_one(
-                self._store, f"{shard}marker", "list_parked", wanted
-            ):
+            parked = await confirmed_one(self._store, f"{shard}marker", "list_parked", wanted)
+            for since, key, tenant, tool, level in parked:
                 queue.append(Queued(since, key.decode(), tenant.decode(), tool.decode(), level))
         return sorted(queue, key=lambda queued: queued.place)
 
@@ -70,14 +72,11 @@ class ApprovalQueue:
 
     async def take_turn(self, tenant: str, id: str, token: str, decider: str) -> str:
         """`recorded` if it is this decider's turn, `wait` if it is another's, `stale` if the parking is over."""
-        return str(
-            (await confirmed_one(self._store, self._store.entry_key(tenant, id), "take_turn", token, decider))[
-                0
-            ].decode()
-        )
+        verdict = await self._on_call(tenant, id, "take_turn", token, decider)
+        return str(verdict[0].decode())
 
     async def decide(self, tenant: str, id: str, token: str, decider: str, decision: Decision, denial: bytes) -> bool:
         """Settle the parking that `token` names. False if the call has moved on, or the level is too low."""
         said = decision.level, decision.by, decision.note or False, denial.decode()
-        verdict = await confirmed_one(self._store, self._store.entry_key(tenant, id), "decide", token, decider, *said)
+        verdict = await self._on_call(tenant, id, "decide", token, decider, *said)
         return bool(verdict[0] == b"recorded")

@@ -9,8 +9,7 @@ from typing import Any, Self
 import orjson
 import structlog
 
-from toolfleet import tls
-from toolfleet.background import Background
+from toolfleet import background, tls
 from toolfleet.ledger.batch import OperationBatch, failed
 from toolfleet.ledger.cluster import Cluster
 from toolfleet.ledger.failures import LedgerError, NotYet, UnreadableEntry
@@ -34,7 +33,7 @@ class Store:
         self._flusher: asyncio.Task[None] | None = None
         self.shards = [f"{settings.namespace}:{{{settings.namespace}{shard}}}:" for shard in range(SHARDS)]
         self._logged: dict[str, None] = {}
-        self._background = Background()
+        self._background = background.Background()
         self.unreadable = 0
         """How many operations have met an entry that cannot be read."""
         self.last_seen = 0
@@ -83,7 +82,7 @@ class Store:
                 sentinels = Sentinels(self._settings, self._settings.redis_sentinels)
                 stack.push_async_callback(sentinels.close)
                 self._server = Server(self._settings, await sentinels.primary(explain=True))
-                stack.push_async_callback(_end, self._background.start(self._follow(sentinels)))
+                stack.push_async_callback(background.end, self._background.start(self._follow(sentinels)))
             await self._server.prepare()
             if (await self._server.info()).get("cluster_enabled"):
                 self._cluster = Cluster(self._settings, self._server, self.shards)
@@ -95,7 +94,7 @@ class Store:
 
     async def __aexit__(self, *_: object) -> None:
         if self._flusher:
-            await _end(self._flusher)
+            await background.end(self._flusher)
         await self._stack.aclose()
 
     async def _follow(self, sentinels: Sentinels) -> None:
@@ -271,8 +270,3 @@ async def results_of(operations: list[asyncio.Future[Any]]) -> list[Any]:
 
 def shard_of(key: str) -> str:
     return key[: key.index("}") + 2]
-
-
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])

@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 from prometheus_client import REGISTRY, generate_latest
 
+from toolfleet import background
 from toolfleet.broker import Topics
 from toolfleet.broker.tail import Tail
 from toolfleet.errors import SetupError
@@ -26,7 +27,6 @@ log = structlog.get_logger()
 
 _KEEP_PARTITIONS_SECONDS = 1  # most calls end by then, and are committed rather than delivered again
 _LAST_WORDS_SECONDS = 2  # after the drain, to record and answer the calls that it cut short
-_CLEAN_UP_SECONDS = 5  # for a loop that was cancelled
 
 
 class Worker:
@@ -145,14 +145,9 @@ class Worker:
             if not task.cancelled() and (error := task.exception()):
                 self._fail(error)
 
-        async def end() -> None:
-            # More than once, since a library may swallow a cancellation, and the worker would then never exit.
-            while task.cancel():
-                await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
-
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
-        stack.push_async_callback(end)
+        stack.push_async_callback(background.end, task)
 
     @contextmanager
     def _watching_callbacks(self) -> Iterator[None]:

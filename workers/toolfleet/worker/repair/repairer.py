@@ -10,6 +10,7 @@ from itertools import islice
 
 import structlog
 
+from toolfleet import background
 from toolfleet.broker import Topics
 from toolfleet.broker.connection import Forbidden
 from toolfleet.broker.security import is_secured
@@ -125,8 +126,7 @@ class Repairer:
                     log.info("still repairing the ledger", read=run.read, total=run.total)
             whole_since = repairing.result()
         finally:
-            repairing.cancel()
-            await asyncio.wait([repairing])
+            await background.end(repairing)
             with suppress(asyncio.CancelledError):
                 repairing.exception()
         if not await self._repairs.finish(run.holder, run.job.shards, whole_since):
