@@ -77,3 +77,7 @@ def dumps_plain(value: Any) -> bytes:
 def pointer(path: Iterable[str | int]) -> str:
     """The JSON Pointer of a path, with `/` for the whole."""
     return "/" + "/".join(str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def pointer_steps(pointer: str) -> tuple[str, ...]:
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])

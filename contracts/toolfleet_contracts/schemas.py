@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
+
+from toolfleet_contracts.jsontext import pointer_steps
 
 Schema = dict[str, Any]
 
@@ -25,3 +28,15 @@ def rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
         elif word in _NAME_SCHEMAS and isinstance(rule, dict):
             copy[word] = {name: rewritten(each, change) for name, each in rule.items()}
     return copy
+
+
+def resolve(ref: Any, root: Any) -> Any:
+    """The part of a schema that a `$ref` points at, or None unless it is a JSON Pointer into `root`."""
+    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+        return None
+    try:
+        for step in pointer_steps(unquote(ref)):
+            root = root[int(step) if isinstance(root, list) else step]
+    except (LookupError, ValueError, TypeError):
+        return None
+    return root

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from toolfleet_contracts.jsontext import pointer
+from toolfleet_contracts.jsontext import pointer, pointer_steps
+from toolfleet_contracts.schemas import resolve
 
 Provider = Literal["openai", "anthropic", "gemini", "bedrock"]
 
@@ -37,7 +38,7 @@ def strict_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """
     walk = _Walk(schema)
     root = {"type": "object", **_unwrapped(schema)}
-    if isinstance(target := walk.target(root.get("$ref")), dict):
+    if isinstance(target := resolve(root.get("$ref"), schema), dict):
         root = {**target, **{key: value for key, value in root.items() if key != "$ref"}}
     if "anyOf" in root or "oneOf" in root:
         raise NotStrict(["/ is a choice of schemas (put the choice in a property)"])
@@ -84,17 +85,6 @@ class _Walk:
         self.reasons.append(f"{pointer(path)} {why}")
         return {}
 
-    def target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        found: Any = self._root
-        try:
-            for step in _steps(reference):
-                found = found[int(step) if isinstance(found, list) else step]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return found
-
     def convert(self, node: Any, path: _Path) -> dict[str, Any]:
         if not isinstance(node, dict):
             return self.refuse(path, _ANY)
@@ -120,16 +110,16 @@ class _Walk:
     def _reference(self, reference: str, path: _Path) -> dict[str, Any]:
         if reference == "#":
             return {"$ref": "#"}
-        if (target := self.target(reference)) is None:
+        if (target := resolve(reference, self._root)) is None:
             return self.refuse(path, "has a $ref that is not a JSON Pointer (point it at #/$defs/NAME)")
         if reference not in self._names:
-            steps = _steps(reference)
+            steps = pointer_steps(unquote(reference))
             name = "".join(c if c.isascii() and c.isalnum() else "_" for c in steps[-1])
             while name in self._names.values():
                 name += "_"
             self._names[reference] = name
             self.characters += len(name)
-            self.wanted.append((name, tuple(steps), target))
+            self.wanted.append((name, steps, target))
         return {"$ref": f"#/$defs/{self._names[reference]}"}
 
     def _typed(self, node: dict[str, Any], path: _Path) -> dict[str, Any]:
@@ -219,7 +209,3 @@ def _notes(node: dict[str, Any]) -> dict[str, Any]:
 
 def _listed(kind: Any) -> list[str]:
     return [kind] if isinstance(kind, str) else list(kind or ())
-
-
-def _steps(reference: str) -> list[str]:
-    return [unquote(step).replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:]]

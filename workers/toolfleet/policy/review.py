@@ -9,6 +9,7 @@ from toolfleet.policy.conditions import ORDER, Condition
 from toolfleet.policy.rules import Rule
 from toolfleet.policy.syntax import suggest
 from toolfleet.tools import Toolbox
+from toolfleet_contracts.schemas import resolve
 
 
 def review(rules: Sequence[Rule], toolbox: Toolbox | None, elsewhere: Sequence[str] = ()) -> list[str]:
@@ -103,7 +104,7 @@ def _shapes(schemas: list[Any], root: dict[str, Any], seen: set[int]) -> Iterato
             inner = [part for key in ("anyOf", "oneOf", "allOf", "prefixItems") for part in schema.get(key, ())]
             inner += [schema["items"]] if "items" in schema else []
             if "$ref" in schema:
-                inner.append(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}))
+                inner.append(resolve(schema["$ref"], root) or {})
             yield from _shapes(inner, root, seen)
             if not inner or "properties" in schema:
                 yield schema

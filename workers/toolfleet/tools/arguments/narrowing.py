@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from toolfleet.tools.arguments.paths import Path, resolve
+from toolfleet.tools.arguments.paths import Path
+from toolfleet_contracts.schemas import resolve
 
 Schema = dict[str, Any]
 

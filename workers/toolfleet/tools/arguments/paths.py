@@ -1,10 +1,9 @@
-"""Finding places inside a call's arguments or a schema. No I/O."""
+"""Finding places inside a call's arguments. No I/O."""
 
 import dataclasses
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import BaseModel
 
@@ -29,19 +28,3 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(item, (*path, step))
     else:
         yield path, value
-
-
-def pointer_steps(pointer: str) -> tuple[str, ...]:
-    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
-
-
-def resolve(ref: str, root: Any) -> Any:
-    """The part of a schema that a `$ref` points at, or None unless it is a JSON Pointer into `root`."""
-    if ref != "#" and not ref.startswith("#/"):
-        return None
-    try:
-        for step in pointer_steps(unquote(ref)):
-            root = root[int(step) if isinstance(root, list) else step]
-    except (LookupError, ValueError, TypeError):
-        return None
-    return root

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from toolfleet.tools.arguments.paths import resolve
 from toolfleet_contracts import jsontext
+from toolfleet_contracts.schemas import resolve
 
 Schema = dict[str, Any]
 

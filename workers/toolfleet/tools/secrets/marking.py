@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from toolfleet.tools.arguments.paths import pointer_steps, resolve
 from toolfleet.tools.errors import DefinitionError
 from toolfleet_contracts import jsontext
+from toolfleet_contracts.schemas import resolve
 
 ANY_KEY = "*"
 _LONGEST_HEADER = 4000
@@ -86,7 +86,7 @@ def _paths_named(name: str, declared: list[Path]) -> set[Path]:
         return tuple(step for step in path if step != ANY_KEY)
 
     if name.startswith("/"):
-        found = {path for path in declared if keys(path) == keys(pointer_steps(name))}
+        found = {path for path in declared if keys(path) == keys(jsontext.pointer_steps(name))}
     else:
         found = {path for path in declared if path[-1] == name}
     if not found:
