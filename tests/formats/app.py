@@ -2,10 +2,14 @@
 
 from tests.support import journal
 from tests.support.app import add_scripted
-from toolfleet import Toolbox, ToolContext, ToolError
+from toolfleet import AuthRequired, Toolbox, ToolContext, ToolError
 
 STEP_SECONDS = 240
 STATE = {"n": 2**70, "text": "é"}
+SIGN_IN = "https://example.com/connect"
+POLICY = "[tenants.acme]\nwaiting = 1\n"
+
+_signed_out = set()
 
 tools, other_version, billing, retired = (Toolbox(providers=()) for _ in range(4))
 
@@ -31,6 +35,21 @@ async def job(ctx: ToolContext, step: bool = False, completion: bool = False):
 tools.tool(effect="write")(job)
 tools.tool(name="job_read", effect="read")(job)
 billing.tool(name="export", effect="write")(job)
+
+
+@tools.credential("github")
+async def github(ctx: ToolContext) -> str:
+    if ctx.id in _signed_out:
+        raise AuthRequired(SIGN_IN)
+    return "token"
+
+
+@tools.tool(effect="write", credentials=["github"])
+async def sync(ctx: ToolContext):
+    """Its user is signed out after the first step, until another worker takes the call."""
+    journal.begin(ctx, "sync", "guarded", state=ctx.state)
+    _signed_out.add(ctx.id)
+    return ctx.state or ctx.resume_later(STATE)
 
 
 @tools.tool(effect="write")

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.admin.letters import connect
+from tests.formats.app import POLICY
 from tests.long_calls.steps import token_of, wait_until_waiting
 from tests.support.fleet import ROOT, Fleet
 from tests.support.waiting import eventually
@@ -36,7 +37,8 @@ ROLES = {
 
 
 def start(fleet, app="tools", **options):
-    return fleet.start_worker(f"tests.formats.app:{app}", toolfleet=NAMELESS, **options)
+    (fleet.folder / "policy.toml").write_text(POLICY)
+    return fleet.start_worker(f"tests.formats.app:{app}", toolfleet=NAMELESS, policy="policy.toml", **options)
 
 
 def operate(fleet, *words):
@@ -162,6 +164,8 @@ def take(fleet):
     waiting(fleet, "steps", step=True)
     waiting(fleet, "steps-read", "job_read", step=True)
     waiting(fleet, "steps-pool", "export", step=True)
+    sync = fleet.send("sync", id="steps-sign-in", user_id="ann")
+    eventually(lambda: any(reply.get("auth_url") for reply in fleet.history.replies_to(sync.name)), "the sign-in")
     tokens["completion"] = waiting(fleet, "completion", completion=True)
     tokens["completed"] = waiting(fleet, "completed", completion=True)
     tokens["early"] = waiting(fleet, "early", step=True, completion=True)

@@ -9,7 +9,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.admin.letters import connect, listed
-from tests.formats.app import STATE
+from tests.formats.app import POLICY, SIGN_IN, STATE
 from tests.formats.restoring import FACTS, SAMPLES, as_stored, restore
 from tests.support.fleet import Fleet
 from toolfleet import CompletionError
@@ -57,14 +57,27 @@ def module_fleet(kafka, redis_url, tmp_path_factory):
         fleet.check_at_end = False  # the history lacks the replies and the starts from before the sample was taken
         restore(fleet, "ledger.jsonl")
         fleet.start_worker(f"{APP}:billing", pool="billing", wait=False)
-        fleet.start_worker(f"{APP}:tools")
+        (fleet.folder / "policy.toml").write_text(POLICY)
+        fleet.start_worker(f"{APP}:tools", policy="policy.toml")
         yield fleet
 
 
-@pytest.mark.parametrize("id", ["steps", "steps-read", "steps-pool"])
+@pytest.mark.parametrize("id", ["steps", "steps-read", "steps-pool", "steps-sign-in"])
 def test_a_call_between_steps_goes_on_from_its_state(served, id):
     assert reply(served, id)["content"] == STATE
     assert [(start["attempt"], start["state"]) for start in served.journal.starts(id)] == [(2, STATE)]
+
+
+async def test_a_step_that_waits_for_a_sign_in_keeps_its_link(fleet):
+    fleet.check_at_end = False
+    restore(fleet, "ledger.jsonl")
+    fleet.start_worker(f"{APP}:other_version")  # which cannot run the step
+    async with fleet.client() as client:
+        assert (await client.status("steps-sign-in", user_id="ann")).auth_url == SIGN_IN
+
+
+def test_a_call_that_waits_for_approval_keeps_its_place_in_the_quota(served):
+    assert served.reply(served.send("wire", {"value": "another"}))["error"] == "rate_limited"
 
 
 def test_an_early_completion_ends_its_call_after_the_last_step(served):
