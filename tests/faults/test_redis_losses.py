@@ -161,6 +161,28 @@ def test_a_total_loss_while_no_worker_runs_leaves_each_call_as_it_stood(fleet):
         assert client.status(done.id, user_id="another").state == "not_found"
 
 
+def test_a_caller_is_told_nothing_that_the_audit_trail_lacks(fleet):
+    refusing = "Kafka refuses a record that must be written"
+    fleet.expect_error(refusing)
+    worker = fleet.start_worker(APP, lease_seconds=2)
+    finished = run_until(fleet, "effect", "upsert", {"gate_after": "go"})
+    fleet.configure_topic("audit", max_message_bytes=100)
+    fleet.journal.open("go")
+    refused = fleet.send("write", {"nonsense": 1})
+    worker.wait_log(refusing)
+    eventually(lambda: len(fleet.redis.keys("*:call:*")) >= 2, "the ledger to have the refusal too")
+    assert fleet.reply(fleet.send("read"))["ok"]  # which no ledger can contradict
+    worker.kill()
+    fleet.recorder.catch_up()
+    assert not fleet.history.finals_to(finished.name) and not fleet.history.finals_to(refused.name)
+
+    fleet.redis.flushall()
+    fleet.configure_topic("audit", max_message_bytes=1_000_000)
+    heir = fleet.start_worker(APP, lease_seconds=2)
+    assert fleet.reply(finished)["content"]["pid"] == heir.pid
+    assert fleet.reply(refused)["error"] == "invalid_arguments"
+
+
 def test_a_request_that_was_told_conflict_never_runs_even_if_the_other_call_is_lost(fleet):
     worker = fleet.start_worker(APP)
     waits = park(fleet)
@@ -274,6 +296,23 @@ def test_requests_whose_audit_entries_kafka_has_deleted_are_unknown(fleet):
     assert (outcome(fleet.replies(call, 2)[1]), starts(fleet, [call])) == (UNKNOWN, [1])
 
 
+GATED_REPAIR = """
+import itertools, os
+from tests.faults.app import tools
+from tests.support import journal
+from toolfleet.ledger.repairs import Repairs
+
+restore, batches = Repairs.restore, itertools.count()
+
+async def gated(self, facts, holder="", shards=None):
+    if holder and next(batches):
+        await journal.pass_gate(str(os.getpid()))
+    await restore(self, facts, holder, shards)
+
+Repairs.restore = gated
+"""
+
+
 def test_a_repair_shows_its_progress_outlives_its_worker_and_can_be_ended(fleet):
     worker = fleet.start_worker(APP)
     done = fleet.send("write")
@@ -286,11 +325,13 @@ def test_a_repair_shows_its_progress_outlives_its_worker_and_can_be_ended(fleet)
     for number in range(60_000):
         filler.produce(fleet.topic("audit"), json.dumps(entry | {"id": str(number)}).encode(), partition=1)
     filler.flush()
+    (fleet.folder / "gated.py").write_text(GATED_REPAIR)
 
     def start_and_freeze_in_mid_repair():
-        worker = fleet.start_worker(APP, wait=False, lease_seconds=2)
+        worker = fleet.start_worker("gated:tools", wait=False, lease_seconds=2)
         worker.wait_metric("toolfleet_ledger_repair_entries_left", lambda left: left > 0)
         worker.freeze()
+        fleet.journal.open(str(worker.pid))  # so that it goes on once it is thawed
         return worker
 
     first = start_and_freeze_in_mid_repair()

@@ -69,6 +69,11 @@ class Call(NamedTuple):
         """It can have no effect, and is in the ledger so that it can be fetched."""
         return self.delivery.request.keep and not may_have_effects(self.delivery.request, self.tool)
 
+    @property
+    def must_agree(self) -> bool:
+        """All its deliveries must get the same answer, so none may be told what the ledger could later contradict."""
+        return self.needs_ledger and not self.is_kept_read
+
 
 def may_have_effects(request: Request, tool: Tool | None) -> bool:
     return request.allow_writes and (tool is None or tool.effectful)

@@ -67,7 +67,7 @@ class Handling:
 
     async def _answer_fault(self, delivery: Delivery) -> Answer:
         call = await self._steps.screening.refuse(delivery, outcome := Outcome.failure("other", _FAULT))
-        if call.needs_ledger and not call.is_kept_read:
+        if call.must_agree:
             outcome = Outcome.unknown(_FAULT, retryable=False)
         else:
             await self._steps.outbox.dead_letter_for(call, outcome, "exception")

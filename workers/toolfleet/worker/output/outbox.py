@@ -79,12 +79,14 @@ class Outbox:
         # The letter goes first: whoever is told "unknown" can count on an operator being able to find it.
         if outcome.error and (reason := letter_with(answer)) and not call.delivery.only_asks:
             await self.dead_letter_for(call, outcome, reason)
-        replied = self._reply(call, messages.reply(call.address, outcome, final=True, replayed=answer.replayed))
+        # So does the audit entry, since a repair knows only that. If the reply outlived both this worker and Redis'
+        # record, a call that was refused, or is idempotent, could run after its answer.
+        replied = None if call.must_agree else self._final_reply(call, answer)
         fields = audit.outcome(call, answer)
         if rejection := await self.audit(call, fields, False, answer.decision):
             await self._send_until_taken(rejection, lambda cut: self.audit(call, fields, cut, answer.decision))
         delivery, metrics = call.delivery, self._metrics
-        if rejection := await replied:
+        if rejection := await (replied or self._final_reply(call, answer)):
             await self.dead_letter(delivery.record, delivery.request, "undeliverable", rejection.cause, call.tool)
             if rejection.too_large:
                 await self._reply_briefly(call, answer, rejection)
@@ -108,7 +110,7 @@ class Outbox:
         """The caller still learns how its call ended, and why it gets no more than that."""
         for size in (_CUT_BYTES, _LEAST_BYTES):
             brief = messages.in_brief(answer.outcome, rejection.cause, size)
-            if not await self._reply(call, messages.reply(call.address, brief, final=True, replayed=answer.replayed)):
+            if not await self._final_reply(call, answer._replace(outcome=brief)):
                 return
 
     async def dead_letter_for(self, call: Call, outcome: Outcome, reason: deadletter.Reason) -> None:
@@ -142,6 +144,9 @@ class Outbox:
             await self._send_until_taken(rejection, send)
         self._metrics.dead_letters(reason).inc()
         log.warning("dead letter", reason=reason, source=f"{record.topic}/{record.partition}/{record.offset}")
+
+    def _final_reply(self, call: Call, answer: Answer) -> Ack:
+        return self._reply(call, messages.reply(call.address, answer.outcome, final=True, replayed=answer.replayed))
 
     def _reply(self, call: Call, reply: bytes) -> Ack:
         delivery = call.delivery
