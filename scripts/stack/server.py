@@ -17,13 +17,16 @@ START_SECONDS = 120
 STOP_SECONDS = 30
 POLL_SECONDS = 0.05
 
+_LANES = 4
 _handed_out: set[int] = set()
 
 
 def free_port() -> int:
     """A free port below the ephemeral range, where no outgoing connection takes it while its server is down."""
+    # A port is unbound while its server starts or is down, so each pytest process draws from ports of its own.
+    lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % _LANES
     while True:
-        port = random.SystemRandom().randrange(15000, 32000)
+        port = random.SystemRandom().randrange(15000 + lane, 32000, _LANES)
         if port not in _handed_out:
             with socket.socket() as probe, contextlib.suppress(OSError):
                 probe.bind((HOST, port))

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from tests.console.cases import actions, decision, decision_link, queue_of, waiting
 from tests.console.web import link, running
+from tests.support.waiting import PATIENCE
 
 
 def listed(answer):
@@ -136,7 +137,8 @@ def test_a_decision_after_the_session_has_ended_is_said_not_to_be_recorded(serve
         assert actions(served, tenant) == []
 
 
-def test_an_approval_that_has_ended_says_how_and_why(served, console, tenant):
+def test_an_approval_that_has_ended_says_how_and_why(served, console, tenant, monkeypatch):
+    monkeypatch.setattr("toolfleet.admin.approvals._TRAIL_SECONDS", PATIENCE)
     admin = console.person("admin")
 
     def page(call):

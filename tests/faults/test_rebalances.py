@@ -141,7 +141,7 @@ def test_a_recreated_topic_is_read_from_its_beginning_and_no_old_offset_is_commi
     eventually(lambda: fleet.committed() == {(fleet.topic("calls"), 0): 3}, "the commit to follow the new topic")
     assert worker.stop() == 0
     assert fleet.committed() == {(fleet.topic("calls"), 0): 3}
-    assert set(starts(fleet, [*old, running, *new])) == {1}
+    assert set(starts(fleet, effectful([*old, running, *new]))) == {1}
 
 
 def test_a_recreated_topic_that_has_outgrown_the_old_position_is_read_from_its_beginning(make_fleet):

@@ -25,9 +25,13 @@ def test_a_rolling_restart_leaves_nothing_unknown_and_runs_no_effectful_call_twi
     with traffic(fleet, seconds=0.4) as sent:
         for worker in old:
             new = fleet.start_worker(APP)
-            worker.wait_metric("toolfleet_calls_running", lambda running: running > 0)
-            assert worker.stop() == 0
+            fleet.wait_balanced()
+            gate = str(worker.pid)
+            sent.append(run_until(fleet, "start", "write", {"gate": gate}, partition=worker.partitions[0]))
+            worker.terminate()
             assert worker.wait_log("draining")["open"] > 0
+            fleet.journal.open(gate)
+            assert worker.wait_exit() == 0
             assert not worker.logs("cutting calls short")
             new.wait_metric("toolfleet_calls_total", lambda answered: answered > 0)
 
@@ -84,7 +88,7 @@ def test_a_second_signal_ends_the_drain_and_an_idempotent_call_cut_short_is_neve
 
 @pytest.mark.parametrize("heir_comes", ["before", "during"])
 def test_a_long_drain_hands_the_partitions_over_and_keeps_the_leases(make_fleet, heir_comes):
-    fleet = make_fleet(partitions=4, lease_seconds=2, drain_seconds=3600)
+    fleet = make_fleet(partitions=4, lease_seconds=5, drain_seconds=3600)
     leaver, *others = fleet.start_workers(2 if heir_comes == "before" else 1, APP)
     place = {"partition": leaver.partitions[0]}
     long = [run_until(fleet, "effect", tool, {"gate_after": "go"}, **place) for tool in ("write", "upsert")]
@@ -95,7 +99,7 @@ def test_a_long_drain_hands_the_partitions_over_and_keeps_the_leases(make_fleet,
     assert serves_every_partition(fleet)
     assert leaver.wait_log("handed the partitions over")["open"] == 2
     assert [fleet.reply(call, final=False)["error"] for call in long] == ["in_progress"] * 2
-    assert fleet.reply(fleet.send("read", {"seconds": 2.5}))["ok"]  # longer than the lease
+    assert fleet.reply(fleet.send("read", {"seconds": 5.5}))["ok"]  # longer than the lease
 
     fleet.journal.open("go")
     assert leaver.wait_exit() == 0
@@ -110,13 +114,14 @@ def test_a_worker_exits_although_one_of_its_loops_swallows_a_cancellation(fleet)
     (fleet.folder / "deaf.py").write_text(
         "import asyncio, contextlib\n"
         "from tests.faults.app import tools\n"
+        "from toolfleet import background\n"
         "from toolfleet.worker import worker\n"
         "async def run(self):\n"
         "    with contextlib.suppress(asyncio.CancelledError):\n"
         "        await asyncio.Event().wait()\n"
         "    print('swallowed', flush=True)\n"
         "    await asyncio.Event().wait()\n"
-        "worker.LoopWatchdog.run, worker._CLEAN_UP_SECONDS = run, 1\n"
+        "worker.LoopWatchdog.run, background._CLEAN_UP_SECONDS = run, 1\n"
     )
     worker = fleet.start_worker("deaf:tools")
 

@@ -253,8 +253,7 @@ def test_a_body_past_the_limit_is_refused_however_it_comes(caller):
 
 
 async def test_clients_that_stall_are_let_go_and_a_quiet_stream_is_kept(served, monkeypatch):
-    for name in ("web.bodies.BODY_SECONDS", "gateway.answers.HEARTBEAT_SECONDS"):
-        monkeypatch.setattr(f"toolfleet.{name}", 0.05)
+    monkeypatch.setattr("toolfleet.gateway.answers.HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr("toolfleet.telemetry.http.STALL_SECONDS", 0.5)
     secret, token = make_token("agent", "caller", ["acme"], allow_writes=True)
     server = Gateway(Settings(**served.settings), Tokens(token), None)
@@ -262,14 +261,18 @@ async def test_clients_that_stall_are_let_go_and_a_quiet_stream_is_kept(served, 
     def stall(caller):
         body = call(arguments={"gate": "quiet"})
         stream = caller.open("POST", "/v1/calls", body, **STREAM)
-        with caller.raw(b"Content-Length: 50\r\n\r\n{") as in_body, caller.raw(b"Content-") as in_headers:
-            response = HTTPResponse(in_body)
-            response.begin()
-            assert (response.status, json.loads(response.read())["error"]) == (408, "too_slow")
-            assert in_headers.recv(100) == b""
+        events = stream.getresponse()
+        assert events.read(3) == b":\n\n"
+        with monkeypatch.context() as patch:
+            patch.setattr("toolfleet.web.bodies.BODY_SECONDS", 0.05)
+            with caller.raw(b"Content-Length: 50\r\n\r\n{") as in_body, caller.raw(b"Content-") as in_headers:
+                response = HTTPResponse(in_body)
+                response.begin()
+                assert (response.status, json.loads(response.read())["error"]) == (408, "too_slow")
+                assert in_headers.recv(100) == b""
         served.journal.open("quiet")
-        events = answer_on(stream).body
-        assert events.startswith(":\n\n") and 'event: reply\ndata: {"v":1' in events
+        with closing(stream):
+            assert b'event: reply\ndata: {"v":1' in events.read()
 
         assert caller.post(call("read", {"size": 800_000}, id="large")).json["ok"]
         ask = f"GET /v1/call?id=large HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {secret}\r\n\r\n".encode()
@@ -306,7 +309,7 @@ async def test_a_kafka_client_that_has_died_is_opened_again(served, monkeypatch)
 
 def test_a_replica_refuses_past_its_limit_and_drains_while_another_takes_over(served, caller):
     bodies = [call(arguments={"gate": "drained"}) for _ in range(2)]
-    with running(served, "--max-requests", "2", "--stop-delay-seconds", "1") as replica:
+    with running(served, "--max-requests", "2", "--stop-delay-seconds", "5") as replica:
         there = Caller(replica.http, caller.secret)
         plain = there.open("POST", "/v1/calls?wait=3600", bodies[0])
         stream = there.open("POST", "/v1/calls", bodies[1], **STREAM)

@@ -27,7 +27,7 @@ def test_another_client_follows_a_call_that_holds_the_only_slot(served, tool):
         served.journal.wait("start", handle.id)
         assert other.status(handle.id, user_id="ann").state == handle.status().state == "running"
         with pytest.raises(NoReply, match="it is running") as silence:
-            other.result(handle.id, user_id="ann", timeout=1)
+            other.result(handle.id, user_id="ann", timeout=4)
         assert silence.value.ids == [handle.id]
         with pytest.raises(NoReply):
             handle.result(timeout=0)
@@ -53,7 +53,7 @@ async def test_fetching_leaves_an_id_free_and_an_ordinary_read_is_not_kept(serve
     id = new_id()
     async with served.client() as client:
         with pytest.raises(NoReply, match="not_found"):
-            await client.result(id, timeout=1)
+            await client.result(id, timeout=4)
         assert not served.journal.starts(id)
         assert (await client.call("read", id=id)).ok
         assert (await client.status(id)).state == "not_found"

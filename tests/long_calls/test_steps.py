@@ -109,7 +109,7 @@ def test_a_completion_may_come_early(served, client, tool):
 
 
 def test_a_wait_ends_on_time_and_a_late_completion_settles_the_unknown(served, client):
-    deadline = (datetime.now(UTC) + timedelta(seconds=2)).isoformat()
+    deadline = (datetime.now(UTC) + timedelta(seconds=6)).isoformat()
     late, harmless, read = (served.send(tool, {"completion": 0.1}) for tool in ("job", "job", "job_read"))
     sleeper, reader = (
         served.send(tool, {"steps": 2, "after": HOUR}, deadline=deadline) for tool in ("job", "job_read")

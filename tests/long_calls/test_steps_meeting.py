@@ -40,7 +40,7 @@ def test_a_step_that_cannot_run_yet_waits_and_says_why(served, client):
     ]
     others = [
         served.send("sync", user_id=user, context={"resolver": "busy"}),
-        served.send("sync", {"second": "throttled"}, user_id=user),
+        served.send("sync", {"second": "throttled"}, user_id=user, tenant="globex"),  # its hold covers its tenant
     ]
     cancelled = served.send("sync", {"second": "revoked"}, user_id=user)
     told = [put_off(served, call) for call in [*signing_in, *others, cancelled]]

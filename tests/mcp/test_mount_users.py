@@ -17,6 +17,7 @@ from toolfleet import AuthRequired, Toolbox, testing
 from toolfleet.integrations.mcp import mount_link, mount_users
 from toolfleet.integrations.mcp.mounting import mount
 from toolfleet.tools.errors import DefinitionError
+from toolfleet.worker.scheduling.hold_table import HoldTable
 
 
 class Backend:
@@ -113,8 +114,15 @@ async def test_a_429_is_a_retry_after(backend, mode, own, monkeypatch):
 
     with capture_logs() as logs:
         async with tools.running():
-            backend.busy_until, backend.retry_after = time.time() + 0.5, "1"
-            waited = await call("ann")
+
+            def relent(*arguments, hold=HoldTable.retry_after):
+                backend.busy_until = time.time() + 0.5  # counted from the refusal
+                hold(*arguments)
+
+            backend.busy_until, backend.retry_after = time.time() + 60, "1"
+            with monkeypatch.context() as patch:
+                patch.setattr(HoldTable, "retry_after", relent)
+                waited = await call("ann")
             assert (waited.ok, waited.attempts, len(backend.calls)) == (True, 2, 1)
 
             backend.busy_until = time.time() + 60

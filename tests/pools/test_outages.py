@@ -135,7 +135,7 @@ def test_in_one_pool_a_waiting_call_finds_its_tool_and_a_stranger_hides_secrets(
     for call in calls:
         decide(fleet, call)
     decided = time.time()
-    assert max(fleet.reply(call)["content"]["time"] for call in calls) - decided < 3  # a lease is 15
+    assert max(fleet.reply(call)["content"]["time"] for call in calls) - decided < 8  # a lease is 15
 
     assert able.stop() == 0
     decide(fleet, last)

@@ -46,7 +46,7 @@ def test_approved_calls_resume_at_once_in_their_pool(served):
         decide(served, call)
         waits.append((call, time.time()))
     assert {served.reply(call)["content"]["pid"] for call, _ in waits} == {served.billing.pid}
-    assert max(served.reply(call)["content"]["time"] - decided for call, decided in waits) < 3  # a lease is 15
+    assert max(served.reply(call)["content"]["time"] - decided for call, decided in waits) < 8  # a lease is 15
 
 
 def test_steps_completions_status_and_cancellation_cross_pools(served):

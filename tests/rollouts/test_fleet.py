@@ -61,6 +61,7 @@ def test_a_call_is_served_by_the_version_that_accepts_it(fleet):
     assert book({"seats": 1, "window": True}, older, 30) == {newer.pid}
     assert book('{"seats": "1", "note": "x"}', newer, 30) == {older.pid}
     assert book({"seats": 13}, older) == {"invalid_arguments"}  # both schemas allow it, and both validators refuse
+    older.wait_metric("toolfleet_rollout_forwards_total", lambda count: count >= 31)
     assert passed_on() == [31, 30]
     assert len(fleet.journal.effects()) == 61
 
