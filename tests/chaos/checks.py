@@ -41,7 +41,8 @@ class Evidence:
 
 def in_flight(evidence):
     """{call: from when a fault excuses an unknown outcome}. What the call was told does not enter into this."""
-    found = [*_claims_cut_off(evidence), *_proposals_cut_off(evidence), *_states_lost(evidence), *_left_open(evidence)]
+    ways = _claims_cut_off, _proposals_cut_off, _rebuilt_claims_cut_off, _states_lost, _left_open
+    found = [pair for way in ways for pair in way(evidence)]
     return dict(sorted(found, key=lambda pair: -pair[1]))
 
 
@@ -98,6 +99,21 @@ def _proposals_cut_off(evidence):
             if proposal.opened < cutoff.ended and proposal.closed > cutoff.began - WRITE_SECONDS:  # noqa: SIM102
                 if repair < max(proposal.closed, cutoff.ended):
                     yield proposal.call, max(cutoff.began, repair)
+
+
+def _rebuilt_claims_cut_off(evidence):
+    """A repair makes a claim of a proposal whose release it misses. That stands until the worker comes to the call."""
+    repairs, claims = (*evidence.losses, *_redis_down(evidence)), defaultdict(list)
+    for claim in evidence.claims:
+        claims[claim.call].append(claim.opened)
+    for proposal in _proposals(evidence):
+        opened, closed = proposal.opened - WRITE_SECONDS, proposal.closed + WRITE_SECONDS
+        if began := min((one.began for one in repairs if opened < one.ended and closed > one.began), default=None):
+            claimed = min((at for at in claims[proposal.call] if at > proposal.opened), default=math.inf)
+            for cutoff in evidence.cutoffs:
+                own = cutoff.worker is not None and cutoff.worker == proposal.worker and not cutoff.only_from_kafka
+                if own and max(began, proposal.opened) < cutoff.began < claimed:
+                    yield proposal.call, cutoff.began
 
 
 def _proposals(evidence):

@@ -161,7 +161,7 @@ class Proxy:
                 if (token := operation[1]) not in self._open:
                     self._open[token] = claim = Claim(worker, *operation[4:6], sent, token=token)
                     self.claims.append(claim)
-            elif operation[0] in _CLOSING and result[0] != b"error":  # noqa: SIM102
+            elif operation[0] in _CLOSING and result[0] not in (b"error", b"unused"):  # noqa: SIM102
                 if claim := self._open.pop(operation[1], None):
                     claim.closed = time.time()
 

@@ -119,6 +119,25 @@ def test_only_a_replay_after_a_loss_may_lack_its_content(losses, replayed, fits)
 
 
 @pytest.mark.parametrize(
+    ("released", "claimed", "cutoff", "excused"),
+    [
+        pytest.param(97.5, None, Cutoff(0, 100), True, id="released during the repair"),
+        pytest.param(95.5, None, Cutoff(0, 100), False, id="released before the loss"),
+        pytest.param(97.5, 99, Cutoff(0, 100), False, id="claimed and recorded since"),
+        pytest.param(97.5, None, Cutoff(1, 100), False, id="another worker was killed"),
+        pytest.param(97.5, None, Cutoff(0, 100, 104, True), False, id="its worker still reached Redis"),
+    ],
+)
+def test_a_proposal_that_a_repair_took_for_a_claim_may_be_unknown(released, claimed, cutoff, excused):
+    claims = [claim(90, 90.5), *([claim(claimed, claimed + 0.1)] if claimed else [])]
+    found = evidence("outcome_unknown", claims=claims, cutoffs=[cutoff], losses=[97])
+    for action, at in {None: 95, "release": released}.items():
+        entry = json.dumps({"tenant": "acme", "id": "1", "token": "w.1", "phase": "proposed", "action": action})
+        found.history.add("audit", Message("audit", 0, 0, at * 1000, b"acme", entry.encode(), []))
+    assert failing(found) == ([] if excused else ["unknowns_were_in_flight"])
+
+
+@pytest.mark.parametrize(
     ("phases", "losses", "excused"),
     [
         (["proposed"], [100], True),

@@ -183,6 +183,26 @@ def test_a_caller_is_told_nothing_that_the_audit_trail_lacks(fleet):
     assert fleet.reply(refused)["error"] == "invalid_arguments"
 
 
+def test_a_call_that_waits_for_a_slot_again_leaves_nothing_in_doubt_when_its_worker_dies(fleet):
+    refusing = "Kafka refuses a record that must be written"
+    fleet.expect_error(refusing)
+    worker = fleet.start_worker(APP, lease_seconds=2, concurrency=1)
+    fleet.configure_topic("audit", max_message_bytes=100)
+    call = fleet.send("write")
+    worker.wait_log(refusing)  # so it gives up the only slot
+    run_until(fleet, "start", "read", {"gate": "go"})
+    fleet.configure_topic("audit", max_message_bytes=1_000_000)
+    eventually(
+        lambda: any(entry.get("action") == "release" for entry in fleet.history.audit_of(call.name)), "a release"
+    )
+    worker.kill()
+    fleet.redis.flushall()
+    fleet.journal.open("go")
+
+    fleet.start_worker(APP, lease_seconds=2)
+    assert (outcomes(fleet, [call]), starts(fleet, [call])) == (["ok"], [1])
+
+
 def test_a_request_that_was_told_conflict_never_runs_even_if_the_other_call_is_lost(fleet):
     worker = fleet.start_worker(APP)
     waits = park(fleet)

@@ -1,11 +1,14 @@
 """Redis goes away and comes back with all its data."""
 
+import json
 from functools import partial
 
 import pytest
 
 from scripts.stack import Proxy
 from tests.faults.common import APP, UNKNOWN, again, in_seconds, outcomes, run_until, starts, unanswered, wait_idle
+from tests.support.fleet import request
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -68,6 +71,22 @@ def test_an_operation_whose_reply_is_lost_is_sent_again_and_changes_nothing(flee
         assert outcomes(fleet, [call]) == ["ok"]
         assert not unspent
         assert [step["attempt"] for step in fleet.journal.starts(call.id)] == [1, 2]
+
+
+def test_a_claim_whose_reply_is_lost_is_given_back_while_its_call_waits_for_a_slot(fleet, network):
+    worker = fleet.start_worker(APP, redis=f"redis://{network.address}/0", lease_seconds=5, concurrency=1)
+    network.deafens = lambda data: b'"claim"' in data
+    call, reader = fleet.send_all([request("write"), request("read", {"gate": "go"})], partition=0)
+    fleet.journal.wait("start", reader.id)
+    network.deafens = lambda data: False
+    (key,) = eventually(lambda: fleet.redis.keys("*:call:*"), "the claim")
+    eventually(lambda: json.loads(fleet.redis.get(key))["s"] == "retrying", "the claim to be given back")
+    worker.kill()
+    fleet.journal.open("go")
+
+    fleet.start_worker(APP)
+    assert outcomes(fleet, [call]) == ["ok"]
+    assert [step["attempt"] for step in fleet.journal.starts(call.id)] == [1]
 
 
 @pytest.mark.parametrize("outage", ["killed", "frozen"], indirect=True)

@@ -3,12 +3,15 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from toolfleet.broker import Record
 from toolfleet.ledger.calls import Ledger
 from toolfleet.ledger.store import Store
 from toolfleet.settings import Settings
 from toolfleet.worker.call.leases import Leases
 from toolfleet.worker.call.ledger_claim import Claims
+from toolfleet.worker.call.proposals import Proposals
 from toolfleet.worker.delivery import Delivery
 from toolfleet.worker.values import Call, Permission
 from toolfleet_contracts import Request
@@ -29,3 +32,16 @@ async def test_a_call_that_gets_its_slot_during_a_repair_proposes_only_afterward
     store.repairing = frozenset()
     assert await claim.propose()
     assert [entry["phase"] for entry in entries] == ["proposed"]
+
+
+@pytest.mark.parametrize("turn_comes", [True, False])
+async def test_a_proposal_is_released_only_if_its_call_waits_too_long_for_a_turn(turn_comes):
+    entries = []
+    outbox = SimpleNamespace(audit=lambda _, entry: entries.append(entry), promptly=lambda _: asyncio.sleep(0, True))
+    proposals, lease = Proposals(None, outbox), 0.02
+    await proposals.start("token", lease)
+    proposals.release_unless_used_soon(lease)
+    if turn_comes:
+        assert await proposals.start("token", 30)
+    await asyncio.sleep(lease)  # timers fire in order, so the release's has had its chance
+    assert [entry.get("action") for entry in entries] == ([None] if turn_comes else [None, "release"])

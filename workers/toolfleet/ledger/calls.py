@@ -13,7 +13,7 @@ from toolfleet_contracts import Request
 from toolfleet_contracts.identity import digest, user_digest
 
 Kind = Literal[
-    "run", "free", "recorded", "answer", "conflict", "unknown", "wait", "stale", "large",
+    "run", "free", "unused", "recorded", "answer", "conflict", "unknown", "wait", "stale", "large",
     "to_park", "to_join", "parked", "crowded", "to_wait", "waiting", "completed",
 ]  # fmt: skip
 
@@ -23,6 +23,7 @@ class Response(NamedTuple):
 
     run        Start attempt number `attempt`.
     free       You only looked. A claim would have got `run`.
+    unused     You only looked, and your token has a claim that you have not heard of. Give it back.
     recorded   Send the outcome that you gave.
     answer     Send `body`.
     conflict   Another call has this id.

@@ -119,7 +119,7 @@ local function own_claim(key, ask)
   if entry.z and entry.z.lost then return nil end -- it would run a finished step again
   join(entry, ask.request)
   if ask.refusal then return fail(key, entry, ask, ask.refusal) end
-  if ask.only_look then return {'free'} end
+  if ask.only_look then return {'unused'} end -- not freed here: a delayed look could arrive while the handler runs
   entry.l = now + lease
   save(key, entry)
   return granted(key, entry)

@@ -92,7 +92,8 @@ class LedgerClaim(Claim):
 
     @property
     def looks_first(self) -> bool:
-        return self._looks or not self._claims.ledger.store.takes_claims(self._ticket.key)
+        unclaimed = self._proposals.token is not None
+        return self._looks or unclaimed or not self._claims.ledger.store.takes_claims(self._ticket.key)
 
     @property
     def step(self) -> Step:
@@ -120,7 +121,14 @@ class LedgerClaim(Claim):
             else:
                 await self.call.delivery.wait(PAUSE_SECONDS)
             return STALE
-        if response is not FREE:
+        # The wait for a turn can be long. Were this worker to die in it, a claim or a proposal would pass for a start.
+        if response.kind == "unused":
+            self._claims.leases.held[self._ticket] = self._started = self._ticket.token
+            await self.give_back()
+            return STALE
+        if response is FREE:
+            self._proposals.release_unless_used_soon(self._claims.leases.seconds)
+        else:
             self._turned_away(response)
         if response.kind == "parked" and self._proposals.is_stale:
             await self._proposals.wait_for_approval()

@@ -16,7 +16,7 @@ from toolfleet.worker.values import Call
 class Proposals:
     """A token is open from its proposal until an outcome or a release names it. A repair takes it to have started."""
 
-    __slots__ = ("_acknowledged_at", "_call", "_outbox", "_repeat", "_sent_at", "_token", "pending", "token")
+    __slots__ = ("_acknowledged_at", "_call", "_outbox", "_repeat", "_sent_at", "_timer", "_token", "pending", "token")
 
     def __init__(self, call: Call, outbox: Outbox) -> None:
         self._call = call
@@ -27,6 +27,7 @@ class Proposals:
         """An entry that Kafka was slow to take."""
         self._token, self._repeat = "", 0
         self._sent_at = self._acknowledged_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def is_stale(self) -> bool:
@@ -35,17 +36,28 @@ class Proposals:
 
     async def start(self, token: str, lease_seconds: float) -> bool:
         """False if Kafka is too slow for a slot to be kept waiting. Then `confirm` it, and ask again."""
-        now = time.monotonic()
-        if self.token == token and now - self._acknowledged_at < min(lease_seconds, PROPOSAL_SECONDS) / 2:
+        if self._timer:  # a token must not be released while its handler runs
+            self._timer.cancel()
+            self._timer = None
+        if self.token == token and self._seconds_left(lease_seconds) > 0:
             return True
         self._repeat = self._repeat + 1 if token == self._token else 0
         self.token = self._token = token
-        self._sent_at = self._acknowledged_at = now
+        self._sent_at = self._acknowledged_at = time.monotonic()
         ack = self._outbox.audit(self._call, fields := audit.proposal(token, self._repeat))
         if await self._outbox.promptly(ack):
             return True
         self.pending = fields, ack
         return False
+
+    def _seconds_left(self, lease_seconds: float) -> float:
+        """For how much longer a claim may follow the last proposal."""
+        return self._acknowledged_at + min(lease_seconds, PROPOSAL_SECONDS) / 2 - time.monotonic()
+
+    def release_unless_used_soon(self, lease_seconds: float) -> None:
+        """Not at once: while Kafka is slow, each new proposal would cost the call its turn again."""
+        if self.token and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(self._seconds_left(lease_seconds), self.release)
 
     async def confirm(self) -> None:
         if self.pending:
