@@ -20,6 +20,8 @@ from tests.chaos.scene import LOSS_ERRORS, Scene
 from tests.support import promises
 from tests.support.waiting import PATIENCE, eventually
 
+_CLOSED_STREAM = "Future exception was never retrieved"  # the release may log a broken connection so, as an error
+
 
 def run(folder, *, seed, calls, fault_count, seconds, workers=3, kinds=faults.FAULTS, upgrade_at=0.1, say=print):
     """`calls` is a minimum: the traffic keeps its pace until the last fault is over."""
@@ -127,8 +129,9 @@ def _judge(scene, evidence):
     with _noting(scene, "reading Redis"), redis.Redis.from_url(scene.redis.primary.url) as primary:
         found["keys_expire"] = promises.keys_without_expiry(primary, fleet.namespace)
     expected = LOSS_ERRORS if scene.losses else ()
+    declared = {w: (*expected, _CLOSED_STREAM) if w in scene.of_release else expected for w in fleet.workers}
     found["workers_stay_well"] = [
-        *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), expected)),
+        *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), declared[worker])),
         *(f"worker {w.pid} ended by itself:\n{w.tail(10)}" for w in fleet.workers if not w.alive and not w.may_exit),
     ]
     return found | {"run_went_as_planned": scene.mishaps + scene.proxy.failures}

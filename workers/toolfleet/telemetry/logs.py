@@ -87,6 +87,17 @@ def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     return event
 
 
+def _demote_closed_stream(record: logging.LogRecord) -> bool:
+    """asyncio keeps a broken connection's error in a future that nobody need await, and may report it when freed.
+
+    The client that used the connection has had the same error, and has dealt with it.
+    """
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, OSError) and str(record.msg).startswith("Future exception was never retrieved"):
+        record.levelno, record.levelname = logging.DEBUG, "DEBUG"
+    return logging.getLogger(record.name).isEnabledFor(record.levelno)
+
+
 def configure_logging(settings: "Settings") -> None:
     """For programs of our own. Imported as a library, toolfleet leaves logging alone."""
     terminal = sys.stderr.isatty()
@@ -119,6 +130,7 @@ def configure_logging(settings: "Settings") -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=level, force=True)
+    logging.getLogger("asyncio").addFilter(_demote_closed_stream)
     for name in ("httpx", "httpx2", "mcp.client"):  # they log whole URLs, and a URL may hold a key
         logging.getLogger(name).setLevel(max(level, logging.WARNING))
     # aiokafka reports an outage ten times a second, and its debug lines quote records. We log each change once.
