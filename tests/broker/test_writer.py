@@ -7,6 +7,8 @@ import pytest
 from aiokafka import errors
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.protocol.produce import ProduceRequest
+from structlog.contextvars import bound_contextvars, merge_contextvars
+from structlog.testing import capture_logs
 
 from tests.broker.common import intercept
 from toolfleet.broker.internals.producing import ProducingClient
@@ -113,6 +115,13 @@ async def test_a_passing_error_is_retried(topic, writer, monkeypatch, code):
     assert await writer.send(topic.name, 0, None, b"v") is None
     assert not left
     assert await topic.values() == [b"v"]
+
+
+async def test_the_warning_of_an_outage_does_not_name_the_call_that_wrote_first(topic, writer, monkeypatch):
+    answer_first_with(monkeypatch, errors.KafkaConnectionError())
+    with capture_logs(processors=[merge_contextvars]) as lines, bound_contextvars(tenant="acme"):
+        await writer.send(topic.name, 0, None, b"v")
+    assert [line.get("tenant") for line in lines if "cannot write" in line["event"]] == [None]
 
 
 @pytest.mark.parametrize(("code", "name"), [(29, "TopicAuthorization"), (76, "UnsupportedCompression"), (999, "999")])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,8 +27,9 @@ class Background:
         self._reported: set[type[BaseException]] = set()
         self._failed = asyncio.Event()
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+    def start(self, work: Coroutine[Any, Any, T], *, for_this_call: bool = False) -> asyncio.Task[T]:
+        """Only a task that is `for_this_call` names the current call in its log lines."""
+        task = asyncio.create_task(work, context=None if for_this_call else Context())
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
         task.add_done_callback(self.check)

@@ -211,7 +211,7 @@ class LedgerClaim(Claim):
             log.warning("an attempt ended after the call had passed to another owner", status=outcome.status)
             claims.ledger.next_attempt(self._ticket)
         elif outcome.status == "unknown" and attempt and attempt.late:
-            claims.leases.background.start(self._record_late(self._started, attempt.late))
+            claims.leases.background.start(self._record_late(self._started, attempt.late), for_this_call=True)
         return response
 
     async def pause(self, pause: Pause, step: Step, attempts: int) -> Response:
