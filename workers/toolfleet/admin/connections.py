@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import structlog
 
+from toolfleet import background
 from toolfleet.broker import Topics
 from toolfleet.broker.writer import Ack, Writer
 from toolfleet.errors import SetupError
@@ -44,9 +45,7 @@ class Connections:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await background.end(*self._tasks)
         await self._stack.aclose()
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -22,6 +22,7 @@ from toolfleet.tools.arguments.problems import Problem, path_of
 from toolfleet.tools.arguments.validation import Validator, copy_of
 from toolfleet.tools.errors import DefinitionError, ToolError
 from toolfleet_contracts import jsontext
+from toolfleet_contracts.schemas import resolve
 
 _STARTS_WITH_DATE = re.compile(r"\d{4}-\d\d-\d\d").match
 # Pydantic parses these itself, but would read "2026" as seconds since 1970. Formats not named here are left to it.
@@ -85,7 +86,7 @@ class TypedValidator(Validator):
                 "use JSON types, enums, dates, dataclasses or pydantic models"
             ) from error
         if "$ref" in schema:  # a recursive model; providers want an object at the root
-            schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
+            schema = {**resolve(schema.pop("$ref"), schema), **schema}
         if isinstance(schema.get("title"), str):
             del schema["title"]
         formats = dict.fromkeys(_formats_in(schema), lambda _: True) | _FORMATS
