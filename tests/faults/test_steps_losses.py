@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import redis
 
 from tests.faults.common import UNKNOWN, outcomes
 from tests.long_calls.steps import APP, complete, started, token_of, wait_until_waiting
@@ -84,3 +85,26 @@ def test_an_early_completion_counts_when_a_repair_rebuilds_its_wait(make_fleet, 
     assert outcomes(fleet, [done, failed]) == ["ok", "failed"]
     assert fleet.reply(done)["content"] == "rendered"
     assert (started(fleet, done), started(fleet, failed)) == ([0], [0])
+
+
+def test_tokens_stay_good_when_a_new_worker_is_the_first_to_reach_an_empty_redis(make_fleet, own_redis):
+    fleet = make_fleet(redis_url=own_redis.url)
+    fleet.expect_error("Redis has lost data")
+    old = fleet.start_worker(APP)
+    done = fleet.send("job", {"completion": HOUR})
+    with fleet.blocking_client() as client:
+        complete(fleet, client, done)
+        assert outcomes(fleet, [done]) == ["ok"]
+        fleet.wait_committed(done)
+        old.freeze()
+        with redis.Redis.from_url(own_redis.url) as server:
+            server.flushall()
+        new = fleet.start_worker(APP, wait=False)
+        new.wait_log("starting")  # by now it has stored a signing key of its own
+        old.thaw()
+        old.wait_log("Redis has lost data")
+        assert old.stop() == 0
+
+        with pytest.raises(CompletionError) as second:
+            client.complete(token_of(fleet, done))
+    assert second.value.reason == "used_token"

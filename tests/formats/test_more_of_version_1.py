@@ -95,7 +95,7 @@ async def test_a_waiting_call_is_completed_with_its_token(served, id):
 async def test_a_token_is_genuine_by_the_stored_signing_key(served):
     signer = Signer()
     async with connect(served) as connections:
-        await signer.share_key(Waits(await connections.store()), 0)
+        await signer.share_keys(Waits(await connections.store()))
     assert signer.is_genuine(CompletionToken.parse(TOKENS["completion"]))
 
 

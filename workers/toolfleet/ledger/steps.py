@@ -54,7 +54,7 @@ class Waits:
         found = await self.store.apply(self.store.key("call", call), "owner")
         return found[0].decode() if found else None
 
-    async def signing_key(self, offered: str) -> str:
-        """The fleet's, which is `offered` if it has none."""
-        key: bytes = await self.store.apply(f"{self.store.shards[0]}signing", "signing_key", offered)
-        return key.decode()
+    async def signing_keys(self, known: list[str], new: str) -> list[str]:
+        """The fleet's, with those that are `known` among them, or `new` if there are none."""
+        keys: bytes = await self.store.apply(f"{self.store.shards[0]}signing", "signing_keys", known, new)
+        return keys.decode().split()

@@ -212,7 +212,7 @@ class Parts(CallParts):
         return await self.routing.give_back(delivery)
 
     async def _on_pulse(self, pulse: Pulse) -> None:
-        await self.signer.share_key(self.waits, pulse.doubted)
+        await self.signer.share_keys(self.waits)
         self.sweep.due(pulse.due)
         self.repairer.note(pulse)
         self.hold_sharing.note(pulse)

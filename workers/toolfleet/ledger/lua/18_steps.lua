@@ -155,9 +155,15 @@ function operations.complete(key, run, genuine, digest, completion)
   return {'taken', own.id, own.tool, own.s}
 end
 
--- The fleet's key for completion tokens. A worker offers the one that it has, so the key outlives a loss of Redis.
-function operations.signing_key(key, offered)
-  redis.call('SET', key, offered, 'NX')
-  redis.call('PEXPIRE', key, HELD)
-  return redis.call('GET', key)
+-- The fleet's keys for completion tokens, with spaces between. The first signs. Workers put back those that they know,
+-- and in front: after a loss, a worker that has just started may have got here first with a `new` one.
+function operations.signing_keys(key, known, new)
+  local stored, keys = redis.call('GET', key), {}
+  for _, one in ipairs(known) do
+    if not string.find(stored or '', one, 1, true) then table.insert(keys, one) end
+  end
+  if stored then table.insert(keys, stored) end
+  local all = #keys > 0 and table.concat(keys, ' ') or new
+  redis.call('SET', key, all, 'PX', HELD)
+  return all
 end

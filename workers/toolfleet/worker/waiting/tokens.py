@@ -2,7 +2,6 @@
 
 import hmac
 import secrets
-import time
 from hashlib import blake2b
 
 from toolfleet.broker import Record
@@ -11,26 +10,19 @@ from toolfleet.worker.delivery import Delivery
 from toolfleet_contracts.completion import CompletionToken
 from toolfleet_contracts.identity import call_key, digest
 
-_REFRESH_SECONDS = 3600
-
 
 class Signer:
     """Tokens are signed, not stored, so that a call which never asks for one does not pay for it."""
 
     def __init__(self) -> None:
-        self._keys = [secrets.token_hex(32)]
-        self._doubted = -1
-        self._shared_at = 0.0
+        self._keys: list[str] = []
 
-    async def share_key(self, waits: Waits, doubted: int) -> None:
-        """Take the fleet's key, or give it ours. `doubted` changes whenever Redis may have lost it."""
-        if doubted != self._doubted or time.monotonic() - self._shared_at > _REFRESH_SECONDS:
-            if (key := await waits.signing_key(self._keys[-1])) != self._keys[-1]:
-                self._keys.append(key)
-            self._doubted, self._shared_at = doubted, time.monotonic()
+    async def share_keys(self, waits: Waits) -> None:
+        """At each heartbeat, so that after a loss every worker has every key by the time that the repair ends."""
+        self._keys = await waits.signing_keys(self._keys, secrets.token_hex(32))
 
     def token(self, tenant: str, call: str, run: str) -> CompletionToken:
-        return CompletionToken(tenant, call, run, _signature(self._keys[-1], tenant, call, run))
+        return CompletionToken(tenant, call, run, _signature(self._keys[0], tenant, call, run))
 
     def is_genuine(self, token: CompletionToken) -> bool:
         signatures = (_signature(key, token.tenant, token.call, token.run) for key in self._keys)
