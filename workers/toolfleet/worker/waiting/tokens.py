@@ -15,14 +15,16 @@ class Signer:
     """Tokens are signed, not stored, so that a call which never asks for one does not pay for it."""
 
     def __init__(self) -> None:
+        self._own = secrets.token_hex(32)  # for a fleet that has no key yet, and for a run without servers
         self._keys: list[str] = []
 
     async def share_keys(self, waits: Waits) -> None:
         """At each heartbeat, so that after a loss every worker has every key by the time that the repair ends."""
-        self._keys = await waits.signing_keys(self._keys, secrets.token_hex(32))
+        self._keys = await waits.signing_keys(self._keys, self._own)
 
     def token(self, tenant: str, call: str, run: str) -> CompletionToken:
-        return CompletionToken(tenant, call, run, _signature(self._keys[0], tenant, call, run))
+        key = self._keys[0] if self._keys else self._own
+        return CompletionToken(tenant, call, run, _signature(key, tenant, call, run))
 
     def is_genuine(self, token: CompletionToken) -> bool:
         signatures = (_signature(key, token.tenant, token.call, token.run) for key in self._keys)
