@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from contextvars import Context
 from typing import Any, Self
 
 import structlog
@@ -39,27 +38,18 @@ class Connections:
         self._opening = asyncio.Lock()
         self._store: Store | None = None
         self._writer: Writer | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = background.Background()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await background.end(*self._tasks)
+        await background.end(*self._background.tasks)
         await self._stack.aclose()
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """For work that outlives a request. It is cancelled before the connections close."""
-
-        def ended(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and isinstance(error := task.exception(), SetupError | Refused):
-                log.warning("an operator's action has stopped", cause=str(error))
-            elif not task.cancelled() and error:
-                log.error("an operator's action failed", exc_info=error)
-
-        self._tasks.add(task := asyncio.create_task(work, context=Context()))
-        task.add_done_callback(ended)
+        (task := self._background.start(work)).add_done_callback(_log_failure)
         return task
 
     async def store(self) -> Store:
@@ -86,6 +76,14 @@ class Connections:
         for ack in acks:
             if rejection := ack.result():
                 raise SetupError(f"Kafka refuses a record that must be written first: {rejection.cause}")
+
+
+def _log_failure(task: asyncio.Task[None]) -> None:
+    error = None if task.cancelled() else task.exception()
+    if isinstance(error, SetupError | Refused):
+        log.warning("an operator's action has stopped", cause=str(error))
+    elif error:
+        log.error("an operator's action failed", exc_info=error)
 
 
 @contextmanager
