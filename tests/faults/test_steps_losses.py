@@ -91,11 +91,11 @@ def test_tokens_stay_good_when_a_new_worker_is_the_first_to_reach_an_empty_redis
     fleet = make_fleet(redis_url=own_redis.url)
     fleet.expect_error("Redis has lost data")
     old = fleet.start_worker(APP)
-    done = fleet.send("job", {"completion": HOUR})
+    done, overdue = fleet.send("job", {"completion": HOUR}), fleet.send("job", {"completion": 0.1})
     with fleet.blocking_client() as client:
         complete(fleet, client, done)
-        assert outcomes(fleet, [done]) == ["ok"]
-        fleet.wait_committed(done)
+        assert outcomes(fleet, [done, overdue]) == ["ok", UNKNOWN]
+        fleet.wait_committed(overdue)
         old.freeze()
         with redis.Redis.from_url(own_redis.url) as server:
             server.flushall()
@@ -107,4 +107,6 @@ def test_tokens_stay_good_when_a_new_worker_is_the_first_to_reach_an_empty_redis
 
         with pytest.raises(CompletionError) as second:
             client.complete(token_of(fleet, done))
+        client.complete(token_of(fleet, overdue), "late")
+        assert client.result(overdue.id).content == "late"
     assert second.value.reason == "used_token"

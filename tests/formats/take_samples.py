@@ -21,6 +21,9 @@ from tests.support.waiting import eventually
 from toolfleet.admin import Selection
 from toolfleet.admin.bulk import Bulk
 from toolfleet.admin.verbs import Order
+from toolfleet.ledger.steps import Waits
+from toolfleet.worker.waiting.tokens import Signer
+from toolfleet_contracts.identity import call_key
 
 # A worker reports its host's name, which a sample must not hold.
 NAMELESS = [
@@ -115,6 +118,20 @@ async def stop_a_bulk_action(fleet):
     return bulk.id
 
 
+async def sign_with_two_keys(fleet):
+    """A fleet has two when a new worker was the first to reach an empty Redis."""
+    async with connect(fleet) as connections:
+        waits, old, new = Waits(await connections.store()), Signer(), Signer()
+        for signer in (old, new):
+            for key in keys_of(fleet, "*:signing"):
+                fleet.redis.delete(key)
+            await signer.share_keys(waits)
+        tokens = [str(signer.token("acme", call_key("acme", "signed"), "run.1")) for signer in (old, new)]
+        await old.share_keys(waits)
+    (stored,) = keys_of(fleet, "*:signing").values()
+    return json.dumps({"keys": stored["string"], "tokens": tokens}, indent=1) + "\n"
+
+
 def use_pools_and_versions(fleet):
     fleet.create_pool("billing")
     fleet.create_pool("retired")
@@ -195,6 +212,7 @@ def take(fleet):
         "ledger.jsonl": "".join(f"{json.dumps(item)}\n" for item in ledger.items()),
         "repairing.jsonl": "".join(f"{json.dumps(item)}\n" for item in repairing.items()),
         "records.jsonl": "".join(f"{json.dumps(record)}\n" for record in records_of(fleet)),
+        "signing.json": asyncio.run(sign_with_two_keys(fleet)),
         "tokens.toml": (fleet.folder / "tokens.toml").read_text(),
     }
 

@@ -99,6 +99,15 @@ async def test_a_token_is_genuine_by_the_stored_signing_key(served):
     assert signer.is_genuine(CompletionToken.parse(TOKENS["completion"]))
 
 
+async def test_each_of_two_stored_signing_keys_vouches_for_its_tokens(fleet):
+    sample, signer = json.loads((SAMPLES / "signing.json").read_text()), Signer()
+    async with connect(fleet) as connections:
+        store = await connections.store()
+        fleet.redis.set(f"{store.shards[0]}signing", sample["keys"])
+        await signer.share_keys(Waits(store))
+    assert [signer.is_genuine(CompletionToken.parse(token)) for token in sample["tokens"]] == [True, True]
+
+
 async def test_a_used_token_stays_used_and_a_kept_read_is_fetched(served):
     async with served.client() as client:
         with pytest.raises(CompletionError) as refusal:
