@@ -1,15 +1,17 @@
 """What only a chaos run can check, beside the promises. Each check takes the evidence and yields what is wrong."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tests.chaos.newer_tools import FORM, PLANTED, STEPS, export_of, stamp_of
 from tests.chaos.proxy import Claim
 from tests.chaos.traffic import KINDS, LONGEST_CALL_SECONDS
+from tests.chaos.web import NOT_SENT
 from tests.support.history import History
 from toolfleet.store.results import PREVIEW_IS_LOST
+from toolfleet_contracts.identity import call_key
 
 # A claim that is older than this when a fault begins should have been recorded long since, so the fault is no excuse.
 OLDEST_CLAIM_SECONDS = LONGEST_CALL_SECONDS + 3.5
@@ -28,6 +30,8 @@ class Evidence:
     cutoffs: list
     losses: list
     completions: list = field(default_factory=list)
+    told: list = field(default_factory=list)
+    """What the gateway and the MCP server said to their callers."""
     logs: list = field(default_factory=list)
     """The lines of all workers."""
     fetch: Callable = lambda tenant, ref: None
@@ -252,6 +256,31 @@ def first_completions_counted(evidence):
                 yield f"{reply} has the result of no completion that was taken"
 
 
+def web_callers_were_told_the_truth(evidence):
+    history, answered = evidence.history, set()
+    sent = {request.name for request in history.requests}
+    for told in evidence.told:
+        if told.outcome == NOT_SENT:
+            if told.name in sent:
+                yield f"{told}, and the request reached Kafka"
+            continue
+        answered.add(told.name[:2])
+        if told.outcome not in {reply.get("error") or "ok" for reply in history.finals_to(told.name)}:
+            yield f"{told}, which no final reply says"
+    for call, kind in evidence.kinds.items():
+        if KINDS[kind].route and call not in answered:
+            yield f"the caller of {call}, {kind}, got no final answer"
+
+
+def mounted_calls_ran_once(evidence):
+    """The server does not know a call's request, which the checkers `once` and `honest` need."""
+    starts = Counter(step["key"] for step in evidence.history.steps if step["event"] == "mounted")
+    yield from (f"the mounted server got the key {key} {count} times" for key, count in starts.items() if count > 1)
+    for reply in evidence.replies:
+        if reply.get("tool") == "mounted" and reply.get("ok") and call_key(*reply.name[:2]) not in starts:
+            yield f"{reply} is ok, and the mounted server never got it"
+
+
 def secrets_stayed_hidden(evidence):
     """A secret argument is in its request, and so in that request's dead letter. A credential is nowhere."""
     history, planted = evidence.history, PLANTED.encode()
@@ -289,6 +318,8 @@ CHECKS = (
     files_are_in_the_store,
     steps_ran_in_order,
     first_completions_counted,
+    web_callers_were_told_the_truth,
+    mounted_calls_ran_once,
     secrets_stayed_hidden,
     history_is_whole,
     all_is_committed,

@@ -1,7 +1,8 @@
-"""The chaos run's tools that the last release cannot serve: steps, completions, holds, credentials and the store."""
+"""The chaos run's tools that are served after the upgrade. Most use features that the last release does not have."""
 
 import asyncio
 import os
+import time
 from pathlib import Path
 
 from tests.support import journal
@@ -108,3 +109,43 @@ async def stamped(ctx: ToolContext, seconds: float, form: File):
     await asyncio.sleep(seconds)
     note("effect")
     return File(stamp_of(await form.read(), ctx.tenant, ctx.id), name="stamped.txt")
+
+
+@tools.tool(effect="write", timeout=170, isolation="process", processes=1)
+def isolated(ctx: ToolContext, seconds: float):
+    """Runs in a subprocess."""
+    note = journal.begin(ctx, "isolated", "guarded")
+    time.sleep(seconds)
+    note("effect")
+    return {"pid": os.getpid()}
+
+
+def _mark(ctx):
+    """What a backend remembers of a call. Redis may lose the count of attempts."""
+    return Path(os.environ[journal.FOLDER], f"mark-{ctx.tenant}-{ctx.id}")
+
+
+@tools.tool(effect="write", timeout=170)
+async def request_lost(ctx: ToolContext, seconds: float):
+    """Its first start has no effect, and cannot tell. So an operator may resolve that one as not applied."""
+    note = journal.begin(ctx, "request_lost", "guarded")
+    if not _mark(ctx).exists():
+        _mark(ctx).touch()
+        note("no_effect")
+        raise ToolError("the service did not answer", "transport")
+    await asyncio.sleep(seconds)
+    note("effect")
+
+
+async def _look_up(ctx: ToolContext):
+    return {"found": True} if _mark(ctx).exists() else None
+
+
+@tools.tool(effect="write", timeout=170, reconcile=_look_up)
+async def answer_lost(ctx: ToolContext, seconds: float):
+    """Has its effect, and cannot tell. Its hook can."""
+    note = journal.begin(ctx, "answer_lost", "guarded")
+    await asyncio.sleep(seconds)
+    note("effect")
+    _mark(ctx).touch()
+    raise ToolError("the service did not answer", "transport")

@@ -49,6 +49,7 @@ class Report:
             "calls": len(self.evidence.kinds),
             "  guarded": len(self._guarded(self.evidence.kinds)),
             "  with steps or a completion": sum(KINDS[kind].tool in _WAITING for kind in self.evidence.kinds.values()),
+            "  through the gateway or MCP": sum(bool(KINDS[kind].route) for kind in self.evidence.kinds.values()),
             "requests, with duplicates": len(history.requests),
             "faults": len(self.struck),
             **{f"  {name}": count for name, count in self.faults.most_common()},

@@ -20,7 +20,7 @@ from tests.chaos.scene import LOSS_ERRORS, Scene
 from tests.support import promises
 from tests.support.waiting import PATIENCE, eventually
 
-_CLOSED_STREAM = "Future exception was never retrieved"  # the release may log a broken connection so, as an error
+_UNREAD_FUTURE = "Future exception was never retrieved"  # the release may log a broken connection so, as an error
 
 
 def run(folder, *, seed, calls, fault_count, seconds, workers=3, kinds=faults.FAULTS, upgrade_at=0.1, say=print):
@@ -39,7 +39,7 @@ def run(folder, *, seed, calls, fault_count, seconds, workers=3, kinds=faults.FA
             _finish(scene, completer)
         say(f"That took {time.monotonic() - ended:.0f} s. Checking")
         sent = scene.traffic.kinds, scene.traffic.names
-        done = scene.proxy.claims, scene.cutoffs, scene.losses, scene.completions
+        done = scene.proxy.claims, scene.cutoffs, scene.losses, scene.completions, scene.web.told
         logs = [line for worker in scene.fleet.workers for line in worker.logs()]
         evidence = checks.Evidence(scene.history, *sent, *done, logs, scene.fetch)
         report = Report(seed, evidence, scene.struck, _judge(scene, evidence), time.monotonic() - began)
@@ -104,6 +104,7 @@ def _finish(scene, completer):
     with _noting(scene, "sending"):
         scene.traffic.flush()
     with _noting(scene, "waiting"), suppress(AssertionError):  # the checks say what is missing
+        eventually(lambda: not any(scene.web.waiting.values()), "the last answers by HTTP", 2 * PATIENCE)
         fleet.settle(2 * PATIENCE)
         eventually(lambda: completer.idle, "the last completions")
         scene.traffic.flush()
@@ -129,10 +130,14 @@ def _judge(scene, evidence):
     with _noting(scene, "reading Redis"), redis.Redis.from_url(scene.redis.primary.url) as primary:
         found["keys_expire"] = promises.keys_without_expiry(primary, fleet.namespace)
     expected = LOSS_ERRORS if scene.losses else ()
-    declared = {w: (*expected, _CLOSED_STREAM) if w in scene.of_release else expected for w in fleet.workers}
+    declared = {w: (*expected, _UNREAD_FUTURE) if w in scene.of_release else expected for w in fleet.workers}
     found["workers_stay_well"] = [
         *(error for worker in fleet.workers for error in promises.undeclared_errors(worker.logs(), declared[worker])),
         *(f"worker {w.pid} ended by itself:\n{w.tail(10)}" for w in fleet.workers if not w.alive and not w.may_exit),
+    ]
+    found["web_servers_stay_well"] = [
+        *(error for server in scene.web.started for error in promises.undeclared_errors(server.logs(), ())),
+        *(f"{s.pid} ended by itself:\n{s.tail(10)}" for s in scene.web.started if not s.alive and not s.may_exit),
     ]
     return found | {"run_went_as_planned": scene.mishaps + scene.proxy.failures}
 
@@ -144,6 +149,7 @@ def _keep(scene, report):
         "claims": map(asdict, scene.proxy.claims),
         "cutoffs": map(asdict, scene.cutoffs),
         "completions": map(asdict, scene.completions),
+        "told": map(asdict, scene.web.told),
         "workers": (
             {"worker": scene.number(w), "pid": w.pid, "release": w in scene.of_release} for w in scene.fleet.workers
         ),

@@ -14,6 +14,7 @@ from tests.chaos.brokers import Brokers
 from tests.chaos.newer_tools import FORM, FORM_NAME
 from tests.chaos.proxy import Proxy
 from tests.chaos.traffic import TENANTS, Traffic
+from tests.chaos.web import GATEWAY, MCP, Web
 from tests.support.fleet import Fleet
 from tests.support.waiting import PATIENCE, eventually
 from toolfleet import Client, StoreError
@@ -96,7 +97,10 @@ class Scene:
             for tenant in TENANTS:
                 asyncio.run(self._store_client(tenant).upload(FORM, name=FORM_NAME))
             self.history = fleet.history
-            self.traffic = Traffic(fleet, self.seed)
+            self.web = stack.enter_context(Web(fleet, TENANTS, self.mishaps))
+            for route in (GATEWAY, MCP):
+                assert self.web.start(route), self.web.started[-1].tail()
+            self.traffic = Traffic(fleet, self.web, self.seed)
             self._stack = stack.pop_all()
         return self
 

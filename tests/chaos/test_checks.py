@@ -13,9 +13,11 @@ from tests.chaos.newer_tools import FORM, export_of, stamp_of
 from tests.chaos.proxy import Claim
 from tests.chaos.report import Report
 from tests.chaos.scene import Cutoff, Loss
+from tests.chaos.web import NOT_SENT, Told
 from tests.support.history import History, Message
 from tests.support.promises import consistent
 from toolfleet.store.results import PREVIEW_IS_LOST
+from toolfleet_contracts.identity import call_key
 
 CALL = "acme", "1"
 FREEZE = Cutoff(0, 100, 104)
@@ -311,3 +313,27 @@ def test_a_returned_file_must_be_in_the_store(found, failed):
     given = evidence(kind="with files", claims=[claim(closed=99.9)], tool="stamped", content={"ref": "r"})
     given.fetch = lambda tenant, ref: found if (tenant, ref) == ("acme", "r") else None
     assert failing(given) == failed
+
+
+@pytest.mark.parametrize(
+    ("told", "passes"),
+    [
+        pytest.param([("1", "ok")], True, id="all is well"),
+        pytest.param([("2", NOT_SENT), ("1", "ok")], True, id="sent at the second try"),
+        pytest.param([], False, id="no answer"),
+        pytest.param([("1", "failed")], False, id="another outcome"),
+        pytest.param([("2", "ok")], False, id="a request that got no reply"),
+        pytest.param([("1", NOT_SENT), ("1", "ok")], False, id="sent after all"),
+    ],
+)
+def test_a_web_server_must_pass_on_the_fleets_reply(told, passes):
+    given = evidence(kind="through the gateway", claims=[claim(closed=99.9)])
+    given.told = [Told((*CALL, request_id), outcome) for request_id, outcome in told]
+    assert failing(given) == ([] if passes else ["web_callers_were_told_the_truth"])
+
+
+@pytest.mark.parametrize("starts", [0, 1, 2])
+def test_a_mounted_server_must_get_a_call_once(starts):
+    given = evidence(kind="mounted in a pool", claims=[claim(closed=99.9)], tool="mounted")
+    given.history.steps += [{"event": "mounted", "key": call_key(*CALL)}] * starts
+    assert failing(given) == ([] if starts == 1 else ["mounted_calls_ran_once"])

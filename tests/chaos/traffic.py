@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from confluent_kafka import KafkaError
 
 from tests.chaos.newer_tools import FORM, FORM_NAME, PLANTED
+from tests.chaos.web import GATEWAY, MCP, MCP_TENANT
 from tests.support.fleet import request
 from tests.support.waiting import PATIENCE
 from toolfleet.store.file import File, ref_of
+from toolfleet_contracts.identity import derive_id
 
 TENANTS = ("acme", "globex", "initech", "umbrella", "hooli", "stark")
 LONGEST_CALL_SECONDS = 1.5
@@ -38,6 +40,8 @@ class Kind:
     guarded: bool = False
     if_cut_off: set = field(default_factory=set)
     """What they may also say of a call that was in flight at a fault. A guarded one may always be unknown."""
+    route: str | None = None
+    """The server that its first request goes through, if not straight to Kafka."""
 
 
 OK, FAILED, UNKNOWN = {"ok"}, {"failed"}, {"outcome_unknown"}
@@ -46,7 +50,7 @@ _DOWN = {"fail": "unreachable"}
 _DOWN_TWICE = _DOWN | {"fail_times": 2}
 _ANSWER_LOST = {"fail": "transport", "fail_times": 1}
 
-# Only one guarded kind fails in a way that leaves its effect in doubt. Any other needs a fault to become unknown.
+# Unless its outcomes say so, a call needs a fault to become unknown.
 KINDS = {
     "read": Kind(20, "read", OK, fields={"allow_writes": False}),
     "slow read": Kind(4, "read", OK, seconds=_SLOW),
@@ -95,6 +99,12 @@ NEWER_KINDS = {
     "urgent": Kind(2, "write", OK, seconds=(0, 0.3), fields={"priority": "high"}, guarded=True),
     "in no hurry": Kind(2, "write", OK, seconds=(0, 0.3), fields={"priority": "low"}, guarded=True),
     "urgent, in a flood": Kind(0.3, "flooding", OK, tenants=("flooder",), fields={"priority": "high"}, guarded=True),
+    "in a subprocess": Kind(1, "isolated", OK, seconds=(0, 0.2), guarded=True),
+    "request lost": Kind(0, "request_lost", OK | FAILED | UNKNOWN, seconds=(0, 0.5), guarded=True),
+    "answer lost": Kind(0.2, "answer_lost", OK | UNKNOWN, seconds=(0, 0.5), guarded=True),
+    "through the gateway": Kind(1, "write", OK, seconds=(0, LONGEST_CALL_SECONDS), guarded=True, route=GATEWAY),
+    "through MCP": Kind(0.5, "write", OK, seconds=_SLOW, tenants=(MCP_TENANT,), guarded=True, route=MCP),
+    "mounted in a pool": Kind(0.5, "mounted", OK, seconds=(0, 0.5), guarded=True),
     "read in a pool": Kind(3, "pool_read", OK, fields={"allow_writes": False}),
     "guarded in a pool": Kind(4, "pool_write", OK, seconds=(0, LONGEST_CALL_SECONDS), guarded=True),
     "approved in a pool": Kind(0.5, "pool_wire", OK, {"value": "approve"}, seconds=(0, 0.5), guarded=True),
@@ -107,11 +117,11 @@ KINDS |= NEWER_KINDS
 class Traffic:
     """A call is (tenant, id). Tenants count their ids from 1 each, so every id is in use by several."""
 
-    def __init__(self, fleet, seed):
+    def __init__(self, fleet, web, seed):
         self.kinds = {}
         self.requests = {}
         self.names = set()
-        self._fleet = fleet
+        self._fleet, self._web = fleet, web
         self._random = random.Random(f"{seed} traffic")
         self._producer = fleet.producer(linger_ms=_LINGER_MS)
         self._producing = threading.Lock()
@@ -149,12 +159,16 @@ class Traffic:
         """Send a new call of this kind. `partition` -1 is the tenant's own."""
         kind = KINDS[name]
         tenant = rng.choice(kind.tenants)
-        call = tenant, str(next(self._serials[tenant]))
+        key = str(next(self._serials[tenant]))
+        call = tenant, derive_id("mcp", "", 0, key) if kind.route == MCP else key
         script = kind.script | {"seconds": round(rng.uniform(*kind.seconds), 3)}
         self.kinds[call] = name
         self.requests[call] = request(kind.tool, script, tenant=tenant, id=call[1], **kind.fields)
         self._calls.append(call)
-        self._produce(self.requests[call], rng, partition)
+        if kind.route:
+            self._web.send(kind.route, self.requests[call], key)
+        else:
+            self._produce(self.requests[call], rng, partition)
         return call
 
     def resend(self, call, rng, *, deliberate):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tests.chaos.faults import callers, holds, kafka, pools, redis, workers
+from tests.chaos.faults import callers, holds, incidents, kafka, pools, redis, workers
+from tests.chaos.web import GATEWAY, MCP
 
 UPGRADE = "upgrade"
 _LAST_START = 0.85  # of the run's time
@@ -41,13 +42,17 @@ FAULTS = {
     "cut from Redis": Fault(6, "workers", workers.cut_from_redis),
     "pool killed": Fault(2, "workers", pools.kill, needs_upgrade=True),
     "pool stopped": Fault(2, "workers", pools.stop, needs_upgrade=True),
-    "blind duplicates": Fault(29, "callers", partial(callers.duplicate, deliberate=False)),
-    "deliberate duplicates": Fault(29, "callers", partial(callers.duplicate, deliberate=True)),
+    "blind duplicates": Fault(25, "callers", partial(callers.duplicate, deliberate=False)),
+    "deliberate duplicates": Fault(24, "callers", partial(callers.duplicate, deliberate=True)),
     "lost answer to a claim": Fault(33, "network", partial(workers.lose_answer, operation="claim")),
     "lost answer to a record": Fault(33, "network", partial(workers.lose_answer, operation="record")),
     "flood": Fault(2, "floods", callers.flood),
     "backend down": Fault(2, "holds", holds.stop_backend, needs_upgrade=True),
     "tool paused": Fault(2, "holds", holds.pause, needs_upgrade=True),
+    "gateway killed": Fault(2, "web", partial(callers.kill_server, route=GATEWAY), needs_upgrade=True),
+    "MCP server killed": Fault(2, "web", partial(callers.kill_server, route=MCP), needs_upgrade=True),
+    "resolve and replay": Fault(3, "incidents", incidents.resolve_and_replay, needs_upgrade=True),
+    "reconcile": Fault(2, "incidents", incidents.reconcile, needs_upgrade=True),
     "Redis restart": Fault(4, "redis", redis.restart),
     "planned failover": Fault(5, "redis", redis.fail_over, needs_upgrade=True),
     "planned failover, lagging": Fault(4, "redis", partial(redis.fail_over_behind, crash=False), needs_upgrade=True),

@@ -1,4 +1,4 @@
-"""What callers do to a fleet."""
+"""What callers do to a fleet, and the loss of the servers that they call through."""
 
 import time
 from functools import partial
@@ -47,6 +47,16 @@ def flood(scene, rng):
     return f"{waves * WAVE_CALLS} calls to one partition"
 
 
+def kill_server(scene, rng, *, route):
+    web = scene.web
+    wait(lambda: web.waiting[route].intersection(scene.running()), f"a call through the {route} to be running")
+    (server := web.servers[route]).kill()
+    cut_off = set(web.waiting[route])
+    wait(lambda: web.start(route), f"another {route} to start")
+    wait(lambda: not cut_off or cut_off - web.waiting[route], "a caller that was cut off to get its answer")
+    return f"process {server.pid}, with {len(cut_off)} callers waiting"
+
+
 def resend_after(scene, rng, began):
     """Send calls again under new request ids: those that ran about the time of a fault, the newest, and old ones."""
     traffic, near = scene.traffic, []
@@ -62,7 +72,7 @@ def resend_after(scene, rng, began):
             (finished if scene.history.finals_to((*call, call[1])) else unfinished).add(call)
             traffic.resend(call, rng, deliberate=True)
         if not finished:
-            calls.update(reply.name[:2] for reply in scene.history.replies[-20:])
+            calls.update(reply.name[:2] for reply in scene.history.replies[-20:] if reply.name[:2] in traffic.kinds)
         return finished and unfinished
 
     wait(both, "a finished call and an unfinished one to send again")
