@@ -87,10 +87,13 @@ def _states_lost(evidence):
 
 
 def _claims_cut_off(evidence):
+    """A step's claim stays open until Kafka has its `wait` entry and any repair is over, so it may be of any age."""
     claims = _by_worker(evidence.claims)
+    of_steps = {entry.get("token") for entry in evidence.history.audit if entry.get("action") == "wait"}
     for cutoff in evidence.cutoffs:
         for claim in () if cutoff.only_from_kafka else claims[cutoff.worker]:
-            if cutoff.began - OLDEST_CLAIM_SECONDS < claim.opened < cutoff.ended and claim.closed > cutoff.began:
+            young = claim.opened > cutoff.began - OLDEST_CLAIM_SECONDS
+            if (young or claim.token in of_steps) and claim.opened < cutoff.ended and claim.closed > cutoff.began:
                 yield claim.call, cutoff.began
 
 

@@ -337,3 +337,13 @@ def test_a_mounted_server_must_get_a_call_once(starts):
     given = evidence(kind="mounted in a pool", claims=[claim(closed=99.9)], tool="mounted")
     given.history.steps += [{"event": "mounted", "key": call_key(*CALL)}] * starts
     assert failing(given) == ([] if starts == 1 else ["mounted_calls_ran_once"])
+
+
+@pytest.mark.parametrize(
+    ("action", "closed", "passes"), [("wait", 105, True), ("wait", 99, False), ("release", 105, False)]
+)
+def test_an_old_claim_is_in_flight_only_while_its_step_waits_to_be_recorded(action, closed, passes):
+    given = evidence("outcome_unknown", kind="stepped", claims=[claim(opened=90, closed=closed)])
+    entry = {"tenant": "acme", "id": "1", "phase": "proposed", "action": action, "token": "w.1"}
+    given.history.add("audit", Message("audit", 0, 0, 90_100, b"acme", json.dumps(entry).encode(), []))
+    assert failing(given) == ([] if passes else ["unknowns_were_in_flight"])
